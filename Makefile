@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+INSTALL := "$(BIN)/python" -m pip install --quiet --constraint constraints.txt
+
+.PHONY: install demo test lint
+install: $(VENV)/installed
+
+# The stamp lets every later run go without the network.
+$(VENV)/installed: setup.cfg constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable ".[all,test,lint]"
+	touch $@
+
+demo: install
+	rm -rf fedrock-demo
+	"$(BIN)/fedrock" demo --out fedrock-demo
+
+test: install
+	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses auto --dist loadfile -ra
+
+# mypy and import-linter read the package as it is installed, with cli/ and templates/ inside it.
+lint: install
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	rm -rf build/lint/fedrock && mkdir -p build/lint/fedrock
+	cd build/lint/fedrock && ln -s ../../../cli ../../../templates . && for part in ../../../fedrock/*; do ln -s $$part .; done
+	cd build/lint && "$(BIN)/mypy" --strict --config-file ../../pyproject.toml -p fedrock
+	cd build/lint && "$(BIN)/lint-imports" --config ../../pyproject.toml

@@ -1,0 +1,1 @@
+"""Train one model across air-gapped organisations by exchanging files."""

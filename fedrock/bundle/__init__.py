@@ -1,0 +1,1 @@
+"""The signed safetensors file in which everything travels."""

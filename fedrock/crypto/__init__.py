@@ -1,0 +1,1 @@
+"""Keys, signatures, fixed point, pairwise masks and the two ciphers."""

@@ -1,0 +1,1 @@
+"""Neural tasks: torch training, DP-SGD and strategies."""

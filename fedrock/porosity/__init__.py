@@ -1,0 +1,1 @@
+"""Porosity from well logs and seismic."""

@@ -1,0 +1,1 @@
+"""FedXGB-ResNet: trees on logs fused with a network on seismic."""

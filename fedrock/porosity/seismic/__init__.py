@@ -1,0 +1,1 @@
+"""Seismic: SEG-Y, well ties and patches."""

@@ -1,0 +1,1 @@
+"""Well logs and the tree task that learns from them."""

@@ -1,0 +1,1 @@
+"""Differential privacy: noise, the accountant, the budget controller and the ledger."""

@@ -1,0 +1,1 @@
+"""Digital rock: volumes, geometry and flow."""

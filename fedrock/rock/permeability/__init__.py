@@ -1,0 +1,1 @@
+"""Permeability from rock images."""

@@ -1,0 +1,1 @@
+"""Studies on one machine: simulation, audits and the report."""

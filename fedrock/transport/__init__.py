@@ -1,0 +1,1 @@
+"""Moving bundles over SFTP, SCP, FTPS or a folder."""
