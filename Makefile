@@ -26,4 +26,4 @@ lint: install
 	rm -rf build/lint/fedrock && mkdir -p build/lint/fedrock
 	cd build/lint/fedrock && ln -s ../../../cli ../../../templates . && for part in ../../../fedrock/*; do ln -s $$part .; done
 	cd build/lint && "$(BIN)/mypy" --strict --config-file ../../pyproject.toml -p fedrock
-	cd build/lint && "$(BIN)/lint-imports" --config ../../pyproject.toml
+	cd build/lint && "$(BIN)/lint-imports" --no-logo ../../pyproject.toml

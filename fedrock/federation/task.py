@@ -158,6 +158,14 @@ class Worker(ABC):
         """Fine-tune on this data without noise."""
         raise UsageError("This task's model cannot be fine-tuned; only networks can.")
 
+    def assist(self) -> None:
+        """Under torchrun, in every process but the first: share its jobs until it calls `dismiss`."""
+        raise UsageError("This task trains in one process. Run it without torchrun.")
+
+    def dismiss(self) -> None:
+        """Under torchrun, in the first process: let the others go, whether or not there was a job."""
+        return
+
 
 class Task(ABC, Generic[S]):
     """The server half of a task. Register a subclass under the entry point group `fedrock.tasks`."""
