@@ -37,9 +37,9 @@ _COMMANDS = {
     "rock": ("rock", "Prepare, characterise and simulate rock images."),
 }
 _EXTRAS = {
-    "neural": {"torch", "pandas"},
+    "neural": {"openpyxl", "pandas", "torch"},
     "rock": {"edt", "h5py", "imagecodecs", "numba", "tifffile"},
-    "porosity": {"lasio", "openpyxl", "segyio", "xgboost"},
+    "porosity": {"lasio", "PIL", "segyio", "xgboost"},
     "all": {"dask", "distributed", "jinja2", "matplotlib", "sklearn"},
 }
 

@@ -30,6 +30,11 @@ State = Arrays  # The public state of training; scalars are 0-d arrays.
 SERVER_ONLY = "server/"  # State under this prefix stays with the server, such as its optimiser's.
 
 
+def public(state: State) -> State:
+    """The state that sites see."""
+    return {name: value for name, value in state.items() if not name.startswith(SERVER_ONLY)}
+
+
 @dataclass(frozen=True)
 class Total:
     """What the server learns from a round. A block whose part no site holds is absent."""
@@ -173,6 +178,7 @@ class Task(ABC, Generic[S]):
     settings_model: type[S]
     unit: ClassVar[str]  # The record that the privacy guarantee protects, such as "depth sample".
     parts: ClassVar[tuple[str, ...]] = (RECORDS,)  # The kinds of data, of which a site holds some.
+    amendable: ClassVar[tuple[str, ...]] = ()  # Settings that may change without spoiling what is learnt.
 
     def __init__(self, plan: Plan, settings: S) -> None:
         self.plan = plan

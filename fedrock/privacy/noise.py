@@ -31,4 +31,11 @@ def gaussian(size: int, sigma: float, dtype: type[np.floating[Any]] = np.float64
 
 def poisson_sample(size: int, rate: float) -> NDArray[np.int64]:
     """The indices below `size` that independent coin flips with probability `rate` select."""
-    return np.flatnonzero(uniform(size) < rate)
+    if rate == 1:
+        return np.arange(size)
+    # The gaps between selected indices are geometric, so the work follows the batch, not the data.
+    indices = np.array([-1])
+    while indices[-1] < size:
+        gaps = np.log(uniform(int(1.2 * size * rate) + 16)) / np.log1p(-rate)
+        indices = np.append(indices, indices[-1] + np.cumsum(np.minimum(gaps, size).astype(np.int64) + 1))
+    return indices[1 : np.searchsorted(indices, size)]

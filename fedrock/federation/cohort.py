@@ -1,0 +1,35 @@
+"""Who takes part in a round, in which parts, and with what weight."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+Counts = Mapping[str, int]  # Declared records, by part.
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """In the survey nobody's parts are known, so all send everything.
+
+    Later, a site without declared counts is a newcomer: it declares them and contributes from the next round.
+    """
+
+    step: int
+    sites: tuple[str, ...]
+    counts: Mapping[str, Counts]
+
+    @property
+    def contributors(self) -> tuple[str, ...]:
+        return tuple(site for site in self.sites if self.step == 0 or site in self.counts)
+
+    def holders(self, part: str) -> tuple[str, ...]:
+        return tuple(site for site in self.sites if part in self.counts.get(site, ()))
+
+    def senders(self, part: str) -> tuple[str, ...]:
+        return self.sites if self.step == 0 else self.holders(part)
+
+    def records(self, part: str) -> int:
+        return sum(self.counts[site][part] for site in self.holders(part))
+
+    def weights(self, site: str) -> dict[str, float]:
+        """The site's n_k/n for each part that it holds."""
+        return {part: count / self.records(part) for part, count in self.counts.get(site, {}).items()}
