@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast, get_args
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +29,7 @@ class Whole:
     gradients: Tensor
 
     def squares(self) -> Tensor:
-        return torch.linalg.vector_norm(self.gradients, dim=1).square_()
+        return _norms(self.gradients).square_()
 
     def add_to(self, total: Tensor, factors: Tensor) -> None:
         total.view(-1).addmv_(self.gradients.T, factors)
@@ -47,8 +47,7 @@ class Product:
 
     def squares(self) -> Tensor:
         if self.inputs.shape[1] == 1:
-            norms = [torch.linalg.vector_norm(part, dim=(1, 2)) for part in (self.inputs, self.backs)]
-            return norms[0].mul_(norms[1]).square_()
+            return _norms(self.inputs[:, 0]).mul_(_norms(self.backs[:, 0])).square_()
         terms = (self.inputs @ self.inputs.mT).mul_(self.backs @ self.backs.mT)
         # Terms of opposite sign cancel, and rounding must not make a large gradient look small.
         return terms.sum((1, 2)).add_(terms.abs_().sum((1, 2)), alpha=4 * torch.finfo(terms.dtype).eps)
@@ -65,7 +64,7 @@ def is_plain(layer: nn.Module) -> bool:
     """Whether this is one of torch's own linear layers, of a kind that `weight_gradients` knows."""
     if "forward" in vars(layer) or not isinstance(getattr(layer, "weight", None), nn.Parameter):
         return False
-    if type(layer) in (nn.Conv1d, nn.Conv2d, nn.Conv3d):
+    if isinstance(layer, Convolution) and type(layer) in get_args(Convolution):
         return layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
     return type(layer) is nn.Linear
 
@@ -74,7 +73,7 @@ def apply(layer: Layer, inputs: Tensor, bias: Tensor | None) -> Tensor:
     """The layer's output, with no gradient to its weight."""
     if isinstance(layer, nn.Linear):
         return functional.linear(inputs, layer.weight.detach(), bias)
-    return layer._conv_forward(inputs, layer.weight.detach(), bias)
+    return cast(Tensor, layer._conv_forward(inputs, layer.weight.detach(), bias))
 
 
 def record_size(layer: Layer, output: torch.Size) -> int:
@@ -106,10 +105,14 @@ def weight_gradients(layer: Layer, inputs: Tensor, backs: Tensor) -> PerRecord:
     return Whole((backs.mT @ inputs).flatten(1))
 
 
+def _norms(rows: Tensor) -> Tensor:
+    return cast(Tensor, torch.linalg.vector_norm(rows, dim=1))
+
+
 def _windows(layer: Convolution, inputs: Tensor, records: int) -> Tensor:
     """What the kernel sees at each position, as (records, positions, channels x kernel)."""
     axes = len(layer.kernel_size)
-    inputs = functional.pad(inputs, [int(side) for side in reversed(layer.padding) for _ in range(2)])
+    inputs = functional.pad(inputs, [int(side) for side in layer.padding[::-1] for _ in range(2)])
     for axis in range(axes):
         gap = layer.dilation[axis]
         inputs = inputs.unfold(2 + axis, gap * (layer.kernel_size[axis] - 1) + 1, layer.stride[axis])[

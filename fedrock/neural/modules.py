@@ -33,11 +33,16 @@ def mixed_precision(where: torch.device) -> torch.autocast:
     return torch.autocast(where.type, torch.bfloat16, enabled)
 
 
+def seeded(network: Network, build: Callable[[], nn.Module]) -> nn.Module:
+    """Build from the plan's seed, so that even random constants outside the state dict agree at all sites."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(network.plan.seed)
+        return build()
+
+
 def first_state(network: Network, build: Callable[[], nn.Module]) -> Mutable:
     """Build the model from the plan's seed, and check that the plan can train it."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(network.plan.seed)
-        module = build()
+    module = seeded(network, build)
     layout = describe(network, module)
     if network.training.strategy == "fedbn" and not layout.of(Role.LOCAL_WEIGHT, Role.LOCAL_BUFFER):
         log.warning("The model has no normalisation layer to keep at the sites, so FedBN is FedAvg here.")
@@ -117,6 +122,11 @@ def flatten(module: nn.Module, layout: Layout) -> tuple[Tensor, dict[str, nn.Par
     vector = nn.utils.parameters_to_vector(p.detach().contiguous() for p in parameters.values())
     nn.utils.vector_to_parameters(vector, parameters.values())
     return vector, parameters
+
+
+def place(batch: tuple[Tensor, ...], like: Tensor) -> tuple[Tensor, ...]:
+    """The batch on the device of a parameter, with its floating-point tensors in that one's dtype."""
+    return tuple(part.to(like.device, like.dtype if part.is_floating_point() else None) for part in batch)
 
 
 def as_tensor(values: NDArray[np.generic]) -> Tensor:

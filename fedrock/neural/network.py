@@ -83,8 +83,8 @@ class Network:
         """Call this for the survey too: there the sites say what the tensors of a weights file are."""
         layout = self.layout(state)
         if step == 0:
-            shape = (len(layout.entries), 2)
-            return [] if layout.settled else [MeanBlock(self.key("roles"), shape, MAX_TENSORS, self.part)]
+            roles = MeanBlock(self.key("roles"), (len(layout.entries), 2), MAX_TENSORS, self.part)
+            return [] if layout.settled else [roles]
         blocks = []
         for slot in self.slots(state):
             name, shape = slot.piece.name, (slot.piece.size,)

@@ -55,4 +55,4 @@ def _close(first: Tensor, second: Tensor) -> bool:
 
 
 def _fingerprint(tensor: Tensor) -> bytes:
-    return hashlib.blake2b(tensor.detach().cpu().contiguous().numpy().reshape(-1).view("u1")).digest()
+    return hashlib.blake2b(tensor.detach().cpu().contiguous().numpy().reshape(-1).view("u1").data).digest()

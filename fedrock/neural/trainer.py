@@ -76,7 +76,7 @@ class Trainer:
         restore(optimizer.state, job.memory, network.key("optimizer") + "/")
         gradients = self._gradients(loss, clipped=isinstance(sampling, Poisson))
         path = job.scratch and job.scratch / f"{network.name}.checkpoint.safetensors"
-        checkpoint = path and Checkpoint(path, job.step, job.mechanisms.get(network.name))
+        checkpoint = Checkpoint(path, job.step, job.mechanisms.get(network.name)) if path else None
         history = Descent(
             self._training_batches,
             sampling,
@@ -94,7 +94,7 @@ class Trainer:
         return Contribution(*self._pack(job, optimizer, correction), history)
 
     def personalize(self, state: State, epochs: float) -> State:
-        """Fine-tune without noise or clipping, at the plan's last learning rate. The result is not private."""
+        """Fine-tune at the plan's last learning rate, without noise: the result is not private."""
         if not 0 < epochs < math.inf:
             raise UsageError("Fine-tuning needs a number of epochs above 0.")
         self.check()
@@ -121,7 +121,7 @@ class Trainer:
         """How many numbers of input one pass takes, judged by the activations of the first record."""
         if not len(self._records):
             return 1
-        record = self._place(next(self._records.batches(np.zeros(1, np.int64), 1)))
+        record = modules.place(next(self._records.batches(np.zeros(1, np.int64), 1)), self._weights)
         values, was_training = sum(part.numel() for part in record), self._module.training
         if any(isinstance(layer, _BatchNorm) for layer in self._module.modules()):
             return values * self._network.training.batch  # Accumulating would change its statistics.
@@ -133,12 +133,9 @@ class Trainer:
         self._module.train(was_training)
         return values * max(1, WORKING_BYTES // (sum(sizes.values()) + 4 * values))
 
-    def _place(self, batch: Batch) -> Batch:
-        like = self._weights
-        return tuple(part.to(like.device, like.dtype if part.is_floating_point() else None) for part in batch)
-
     def _batches(self, indices: Indices, *, training: bool = False) -> Iterator[Batch]:
-        return map(self._place, self._records.batches(indices, self._pass_values, training=training))
+        batches = self._records.batches(indices, self._pass_values, training=training)
+        return (modules.place(batch, self._weights) for batch in batches)
 
     def _training_batches(self, chosen: Indices) -> Iterator[Batch]:
         return self._batches(self._split[0][chosen], training=True)

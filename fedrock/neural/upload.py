@@ -93,4 +93,6 @@ def require_range(name: str, change: NDArray[Any], bound: float) -> None:
 
 def _change(new: NDArray[Any], old: NDArray[Any]) -> NDArray[Any]:
     """An infinite constant, as in an attention mask, has not changed."""
-    return np.subtract(new, old, out=np.zeros(old.shape, old.dtype), where=new != old)
+    change = np.zeros(old.shape, old.dtype)
+    np.subtract(new, old, out=change, where=new != old)
+    return change

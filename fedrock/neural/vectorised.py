@@ -41,7 +41,7 @@ class ClippedTogether(ClippedInTurn):
         self, module: nn.Module, loss: Loss, parameters: Sequence[nn.Parameter], clip: float
     ) -> None:
         super().__init__(module, loss, parameters, clip)
-        self._totals = dict(zip(self.parameters, self.sums, strict=True))
+        self._totals: dict[Tensor, Tensor] = dict(zip(self.parameters, self.sums, strict=True))
         self._traces: dict[tuple[torch.Size, ...], _Trace] = {}
         self._homes: dict[Tensor, list[tuple[nn.Module, str]]] = {}
         for layer in module.modules():
@@ -65,7 +65,7 @@ class ClippedTogether(ClippedInTurn):
             return super().add(batch)
         try:
             losses, gradients = self._per_record(trace, batch)
-        except (RuntimeError, KeyError, ValueError) as error:
+        except Exception as error:  # If the fault is not vmap's, the loop meets it again and reports it.
             log.info("The model cannot be vectorised, so it takes one record at a time: %s", error)
             self.vectorised = False
             return super().add(batch)

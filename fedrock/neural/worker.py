@@ -13,7 +13,7 @@ from fedrock.neural.trainer import Trainer
 
 
 class TeamWorker(Worker):
-    """A worker that can train under torchrun: every process runs `compute`, and its trainers split the work."""
+    """Can train under torchrun: every process runs `compute`, and its trainers split each batch."""
 
     @abstractmethod
     def compute(self, job: Job) -> Contribution:
@@ -50,11 +50,11 @@ class NeuralWorker(TeamWorker):
 
     @cached_property
     def trainer(self) -> Trainer:
-        return Trainer(self.network, self.module(), self.records(), self.loss)
+        return Trainer(self.network, modules.seeded(self.network, self.module), self.records(), self.loss)
 
     def model(self, state: State) -> nn.Module:
         """The state's model, ready to predict on `modules.device()`."""
-        return modules.load(self.network, self.module(), state)
+        return modules.load(self.network, modules.seeded(self.network, self.module), state)
 
     def check(self) -> DataCheck:
         return DataCheck({self.network.part: self.trainer.check()})

@@ -1,0 +1,21 @@
+# Porosity from well logs with the network in model.py. The custom template explains each key.
+version: 1
+task: custom
+rounds: 10
+encryption: paillier
+
+privacy:
+  epsilon: 3
+  delta: 1.0e-5
+
+unit: depth sample
+options:
+  hidden: 32
+
+training:
+  batch: 256
+  epochs: 2
+  optimizer: sgd
+  learning_rate: 0.05
+  momentum: 0.9
+  clip: 1
