@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+EXTRAS ?=
 BIN := $(abspath $(VENV))/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint wheelhouse
 install: $(VENV)/installed
 
 # The stamp lets every later run go without the network.
@@ -27,3 +28,8 @@ lint: install
 	cd build/lint/fedrock && ln -s ../../../cli ../../../templates . && for part in ../../../fedrock/*; do ln -s $$part .; done
 	cd build/lint && "$(BIN)/mypy" --strict --config-file ../../pyproject.toml -p fedrock
 	cd build/lint && "$(BIN)/lint-imports" --no-logo ../../pyproject.toml
+
+# The base install, for a server or a transfer host. For a site: make wheelhouse EXTRAS=all
+wheelhouse:
+	rm -rf wheelhouse
+	$(PYTHON) scripts/wheelhouse.py --out wheelhouse --extras "$(EXTRAS)"

@@ -92,7 +92,10 @@ def main() -> None:
             "openssh": openssh(server),
         }
         for direction in ("put", "get"):
-            speeds = {name: options.megabytes / seconds(move, direction, source, folder) for name, move in moves.items()}
+            speeds = {
+                name: options.megabytes / seconds(move, direction, source, folder)
+                for name, move in moves.items()
+            }
             figures |= {f"{direction}_{name}_mb_per_s": speed for name, speed in speeds.items()}
             for peer in ("paramiko", "openssh"):
                 figures[f"{direction}_sftp_over_{peer}"] = speeds["fedrock_sftp"] / speeds[peer]

@@ -49,6 +49,8 @@ def parse(url: str) -> Address:
     if ":" in user:
         raise ValueError("a URL must not hold a password. Use password_file or password_env")
     host, port = _host_and_port(place)
+    if port and not user and "@" in path:  # It may be USER:PASSWORD, with a slash in the password.
+        raise ValueError("a URL must not hold a password. In a folder's name, write @ as %40")
     if user and not _USER.fullmatch(unquote(user)):
         raise ValueError("the user name may hold only letters, digits, spaces and . @ \\ + _ -")
     folder = re.sub(r"^/~(/+|$)", "", unquote(path))

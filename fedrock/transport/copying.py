@@ -46,10 +46,11 @@ def download(drop: Drop, entry: Entry, partial: Path) -> None:
 def _continue(drop: Drop, source: Path, name: str) -> None:
     size, held = source.stat().st_size, drop.size(name) or 0
     if held == size:
-        return
+        return None
     if 0 < held < size:
         with suppress(Denied):
-            return _write(drop, source, name, held)
+            _write(drop, source, name, held)
+            return
     _write(drop, source, name, 0)
 
 

@@ -122,7 +122,10 @@ class FtpsDrop(Drop):
         names = []
         with _explained("list the folder"):
             try:
-                with self._transfer("NLST") as data, data.makefile(encoding="utf-8", errors="replace") as lines:
+                with (
+                    self._transfer("NLST") as data,
+                    data.makefile(encoding="utf-8", errors="replace") as lines,
+                ):
                     while line := lines.readline(self._session.maxline):
                         names.append(line.rstrip("\r\n").rpartition("/")[2])
                         check_count(len(names))

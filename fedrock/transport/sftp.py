@@ -12,8 +12,10 @@ from paramiko import sftp
 
 from fedrock.transport.drop import Broken, Denied, Drop, Entry, Full, Wanted, check_count, no_folder
 
-_BLOCK_BYTES = 32_768  # The most that every server must accept.
+_USUAL_BLOCK_BYTES = 32_768  # The most that every server must accept.
+_LARGEST_BLOCK_BYTES = 261_120
 _IN_FLIGHT = 64  # As OpenSSH's own client; some servers hang on an unlimited number.
+_LIMITS = b"limits@openssh.com"
 _LOST = (paramiko.SSHException, sftp.SFTPError, EOFError, TimeoutError, ConnectionError)
 
 
@@ -24,6 +26,22 @@ class _Replies(dict[int, tuple[int, paramiko.Message]]):
 
 class _Client(paramiko.SFTPClient):
     """paramiko's pipelined writes drop late errors, and its bounded prefetch polls; this does neither."""
+
+    _greeting = b""
+
+    def _read_packet(self) -> tuple[int, bytes]:
+        packet: tuple[int, bytes] = super()._read_packet()  # type: ignore[misc]
+        self._greeting = self._greeting or packet[1]  # It lists the extensions, which paramiko discards.
+        return packet
+
+    def block_bytes(self) -> int:
+        """How much to read or write in one request; the cost in Python is by the request."""
+        if _LIMITS in self._greeting:
+            with suppress(PermissionError):
+                (reply,) = self.pipeline([(sftp.CMD_EXTENDED, _LIMITS)])
+                _packet, *stated = (reply.get_int64() or _USUAL_BLOCK_BYTES for _ in range(3))
+                return min(*stated, _LARGEST_BLOCK_BYTES)
+        return _USUAL_BLOCK_BYTES
 
     def pipeline(self: Any, requests: Iterable[tuple[Any, ...]]) -> Iterator[paramiko.Message]:
         """The reply to each request in order, with many in flight. A failure is raised."""
@@ -54,6 +72,7 @@ class SftpDrop(Drop):
         self._channel, self._folder, self._hang_up = channel, folder, hang_up
         with self._explained("start SFTP"):
             self._client = _Client(channel)
+            self._block = self._client.block_bytes()
         with self._explained("open the folder"), suppress(PermissionError):
             try:
                 self._client.stat(folder)
@@ -76,7 +95,7 @@ class SftpDrop(Drop):
 
     def read(self, name: str, offset: int, end: int) -> Generator[bytes, None, None]:
         with self._explained(f"read {name}"), self._opened(name, "rb") as handle, suppress(EOFError):
-            block = _BLOCK_BYTES
+            block = self._block
             while offset < end and block:
                 starts = range(offset, end, block)
                 asked = ((sftp.CMD_READ, handle, sftp.int64(at), min(block, end - at)) for at in starts)
@@ -89,10 +108,10 @@ class SftpDrop(Drop):
                         break
 
     def write(self, name: str, chunks: Iterable[bytes], offset: int, end: int) -> None:
-        def requests(handle: bytes, at: int) -> Iterator[tuple[Any, ...]]:
+        def requests(handle: object, at: int) -> Iterator[tuple[Any, ...]]:
             for chunk in chunks:
-                for start in range(0, len(chunk), _BLOCK_BYTES):
-                    yield sftp.CMD_WRITE, handle, sftp.int64(at + start), chunk[start : start + _BLOCK_BYTES]
+                for start in range(0, len(chunk), self._block):
+                    yield sftp.CMD_WRITE, handle, sftp.int64(at + start), chunk[start : start + self._block]
                 at += len(chunk)
 
         with (
@@ -120,7 +139,7 @@ class SftpDrop(Drop):
         return posixpath.join(self._folder, name)
 
     @contextmanager
-    def _opened(self, name: str, mode: str) -> Iterator[bytes]:
+    def _opened(self, name: str, mode: str) -> Iterator[object]:
         with self._client.open(self._path(name), mode) as file:
             try:
                 yield file.handle

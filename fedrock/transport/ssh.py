@@ -48,10 +48,14 @@ def connect(drop: DropSettings) -> SftpDrop:
         except paramiko.AuthenticationException as error:
             if "timeout" in str(error) or "transport shut down" in str(error):
                 raise Broken("Could not log in: the server stopped answering.") from error
-            raise Refused("The server refused the login. Check the user, `identity` and the password.") from None
+            raise Refused(
+                "The server refused the login. Check the user, `identity` and the password."
+            ) from None
         except (paramiko.SSHException, EOFError, OSError) as error:
             if "No authentication methods" in str(error):
-                raise UsageError("There is no key to log in with. Set `identity` or `password_file`.") from None
+                raise UsageError(
+                    "There is no key to log in with. Set `identity` or `password_file`."
+                ) from None
             raise Broken(f"Could not connect: {error or 'the server hung up'}.") from error
     if not shown:
         raise Refused("The server offers only outdated SSH algorithms. Try scp://, or have it updated.")
@@ -71,7 +75,9 @@ def _open(
 
     address, seconds = drop.address, drop.timeout
     with ExitStack() as stack:
-        connection = stack.enter_context(socket.create_connection((address.host, address.port or 22), seconds))
+        connection = stack.enter_context(
+            socket.create_connection((address.host, address.port or 22), seconds)
+        )
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client = stack.enter_context(paramiko.SSHClient())
         client.set_missing_host_key_policy(_Policy(trust))
@@ -117,7 +123,7 @@ def _credentials(drop: DropSettings) -> dict[str, Any]:
 def _key(path: Path, passphrase: Any) -> paramiko.PKey:
     try:
         return paramiko.PKey.from_path(path, passphrase)
-    except (TypeError, ValueError, paramiko.SSHException, paramiko.UnknownKeyType):
+    except (TypeError, ValueError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
         raise UsageError(
             f"{path} is not a private SSH key in OpenSSH's format, or its passphrase is missing or wrong. "
             "Give a passphrase by password_file or password_env."

@@ -12,7 +12,7 @@ _KINDS = {
     "sftp": (servers.sshd, {}),
     "scp": (servers.sshd, {"scheme": "scp"}),
     "scp-only": (servers.sshd, {"scheme": "scp", "subsystem": None}),
-    "sftp-plain-rename": (servers.sshd, {"subsystem": "internal-sftp -P posix-rename"}),
+    "sftp-plain-rename": (servers.sshd, {"subsystem": "internal-sftp -P posix-rename,limits"}),
     "sftp-upload-only": (servers.sshd, {"subsystem": _NO_SECOND_LOOK}),
     "sftp-full": (servers.sshd, {"room": 1_000_000}),
     "scp-only-full": (servers.sshd, {"scheme": "scp", "subsystem": None, "room": 1_000_000}),

@@ -77,7 +77,9 @@ class Server:
 def _running(command, port, log, room):
     """With `room`, a write that takes a file past so many bytes fails, as on a full disk."""
     with log.open("w") as output:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, restore_signals=False)
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, restore_signals=False
+        )
     try:
         if room:
             resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, room))

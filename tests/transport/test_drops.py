@@ -43,12 +43,14 @@ def send(drop, source):
 
 
 @pytest.mark.parametrize("kind", [*EVERY, "sftp-plain-rename"])
-def test_a_file_replaces_its_namesake_is_listed_and_comes_back_the_same(kind, opened, remote, source, tmp_path):
+def test_a_file_replaces_its_namesake_is_listed_and_comes_back_the_same(
+    kind, opened, remote, source, tmp_path
+):
     drop = opened(kind)
     assert drop.entries(bool) == []
     (remote / source.name).write_bytes(CONTENT + b"longer")
     assert send(drop, source) == (kind != "scp-only")
-    assert os.listdir(remote) == [source.name]
+    assert list(remote.iterdir()) == [remote / source.name]
     (remote / "folder.safetensors").mkdir()
     (remote / "notes.txt").write_text("not wanted")
     os.utime(remote / source.name, (1e9, 1e9))
@@ -78,7 +80,7 @@ def test_a_download_continues_and_stops_at_the_listed_size(kind, opened, remote,
 
 
 def test_a_server_that_gives_less_than_asked_is_read_whole(opened, remote, tmp_path, monkeypatch):
-    monkeypatch.setattr(sftp, "_BLOCK_BYTES", 1_000_000)  # OpenSSH gives at most 256 kB at a time.
+    monkeypatch.setattr(sftp._Client, "block_bytes", lambda _: 1_000_000)  # OpenSSH gives 255 KiB at most.
     (remote / "file").write_bytes(CONTENT)
     download(opened("sftp"), Entry("file", len(CONTENT), 0), tmp_path / "back")
     assert (tmp_path / "back").read_bytes() == CONTENT
