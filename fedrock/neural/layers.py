@@ -6,10 +6,12 @@ from typing import Protocol, cast, get_args
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.nn import functional, grad
 
 Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 Layer = nn.Linear | Convolution
+
+_WEIGHT_GRADIENT = {1: grad.conv1d_weight, 2: grad.conv2d_weight, 3: grad.conv3d_weight}
 
 
 class PerRecord(Protocol):
@@ -54,7 +56,8 @@ class Product:
 
     def add_to(self, total: Tensor, factors: Tensor) -> None:
         scaled = (self.backs * factors[:, None, None]).flatten(0, 1)
-        total.view(len(total), -1).addmm_(scaled.T, self.inputs.flatten(0, 1))
+        total = total.movedim(1, -1)  # A convolution's features are in the order of `_windows`.
+        total.add_((scaled.T @ self.inputs.flatten(0, 1)).view(total.shape))
 
     def rows(self, chosen: Tensor) -> "Product":
         return Product(self.inputs[chosen], self.backs[chosen])
@@ -69,17 +72,24 @@ def is_plain(layer: nn.Module) -> bool:
     return type(layer) is nn.Linear
 
 
-def apply(layer: Layer, inputs: Tensor, bias: Tensor | None) -> Tensor:
-    """The layer's output, with no gradient to its weight."""
+def offset(layer: Layer) -> Tensor:
+    """The bias, or zero, shaped to be added to the layer's output."""
+    if layer.bias is None:
+        return layer.weight.new_zeros(())
+    return layer.bias.detach().view(-1, *[1] * (layer.weight.dim() - 2))
+
+
+def apply(layer: Layer, inputs: Tensor) -> Tensor:
+    """The layer's output before its bias, with no gradient to its weight."""
     if isinstance(layer, nn.Linear):
-        return functional.linear(inputs, layer.weight.detach(), bias)
-    return cast(Tensor, layer._conv_forward(inputs, layer.weight.detach(), bias))
+        return functional.linear(inputs, layer.weight.detach())
+    return cast(Tensor, layer._conv_forward(inputs, layer.weight.detach(), None))
 
 
 def record_size(layer: Layer, output: torch.Size) -> int:
     """How many numbers `weight_gradients` may hold for a record with this output."""
     positions = output.numel() // len(layer.weight)
-    return min(layer.weight.numel(), positions**2) + positions * layer.weight[0].numel()
+    return positions * (positions + layer.weight[0].numel()) if _factored(layer, positions) else layer.weight.numel()
 
 
 def bias_gradients(layer: Layer, backs: Tensor) -> Whole:
@@ -93,32 +103,37 @@ def bias_gradients(layer: Layer, backs: Tensor) -> Whole:
 def weight_gradients(layer: Layer, inputs: Tensor, backs: Tensor) -> PerRecord:
     """From the layer's inputs and the gradients of its outputs, each with a leading row for each record."""
     records, width = len(inputs), len(layer.weight)
+    factored = _factored(layer, backs[0].numel() // width)
     if isinstance(layer, nn.Linear):
         inputs, backs = inputs.reshape(records, -1, layer.in_features), backs.reshape(records, -1, width)
-    else:
-        axes = len(layer.kernel_size)
-        inputs = _windows(layer, inputs.reshape(-1, *inputs.shape[-axes - 1 :]), records)
-        backs = backs.movedim(-axes - 1, -1).reshape(records, -1, width)
-    positions, features = inputs.shape[1:]
-    if positions == 1 or positions * (features + width) < features * width:
-        return Product(inputs, backs)
-    return Whole((backs.mT @ inputs).flatten(1))
+        return Product(inputs, backs) if factored else Whole((backs.mT @ inputs).flatten(1))
+    axes = len(layer.kernel_size)
+    # A model may pass several images of one record through the layer at once.
+    inputs, backs = (part.reshape(records, -1, *part.shape[-axes - 1 :]) for part in (inputs, backs))
+    if factored:
+        return Product(_windows(layer, inputs), backs.movedim(2, -1).reshape(records, -1, width))
+    # As one convolution with a group of channels for each record.
+    inputs, backs = (part.transpose(0, 1).flatten(1, 2) for part in (inputs, backs))
+    shape = (records * width, *layer.weight.shape[1:])
+    gradients = _WEIGHT_GRADIENT[axes](inputs, shape, backs, layer.stride, layer.padding, layer.dilation, records)
+    return Whole(gradients.reshape(records, -1))
+
+
+def _factored(layer: Layer, positions: int) -> bool:
+    """Whether a record's inputs and output gradients are smaller than their product."""
+    width, features = len(layer.weight), layer.weight.numel() // len(layer.weight)
+    return positions == 1 or positions * (features + width) < features * width
 
 
 def _norms(rows: Tensor) -> Tensor:
     return cast(Tensor, torch.linalg.vector_norm(rows, dim=1))
 
 
-def _windows(layer: Convolution, inputs: Tensor, records: int) -> Tensor:
-    """What the kernel sees at each position, as (records, positions, channels x kernel)."""
-    axes = len(layer.kernel_size)
-    inputs = functional.pad(inputs, [int(side) for side in layer.padding[::-1] for _ in range(2)])
-    for axis in range(axes):
-        gap = layer.dilation[axis]
-        inputs = inputs.unfold(2 + axis, gap * (layer.kernel_size[axis] - 1) + 1, layer.stride[axis])[
-            ..., ::gap
-        ]
-    # Positions stay innermost, so that the copy moves whole rows of the image.
-    inputs = inputs.unflatten(0, (records, -1))
-    order = (0, 2, *range(3 + axes, 3 + 2 * axes), 1, *range(3, 3 + axes))
-    return inputs.permute(order).reshape(records, layer.weight[0].numel(), -1).mT
+def _windows(layer: Convolution, inputs: Tensor) -> Tensor:
+    """What the kernel sees at each position, as (records, positions, kernel x channels)."""
+    sides = [int(side) for side in layer.padding[::-1] for _ in range(2)]
+    # With channels innermost, the copy at the end moves long runs.
+    inputs = functional.pad(inputs.movedim(2, -1), [0, 0, *sides]).contiguous()
+    for axis, (size, stride, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)):
+        inputs = inputs.unfold(2 + axis, gap * (size - 1) + 1, stride)[..., ::gap]
+    return inputs.movedim(2 + len(layer.kernel_size), -1).reshape(len(inputs), -1, layer.weight[0].numel())

@@ -1,7 +1,6 @@
 """Which records each step of a round takes, and how their summed gradient becomes the step's."""
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -13,7 +12,7 @@ from fedrock.neural.data import Indices
 from fedrock.privacy import noise
 from fedrock.privacy.mechanism import Mechanism
 
-_NOISE_CHUNK = 1 << 20
+_NOISE_CHUNK = 1 << 16
 
 
 class Shuffled:
@@ -41,33 +40,30 @@ class Shuffled:
         return slice(*(self._count * (step % batches + side) // batches for side in (0, 1)))
 
 
-@dataclass(frozen=True)
 class Poisson:
     """DP-SGD. Only `draw` knows the true count: all else follows from the declared one."""
 
-    count: int
-    declared: int
-    mechanism: Mechanism
-    clip: float
-
-    @property
-    def steps(self) -> int:
-        return self.mechanism.repeats
-
-    @property
-    def per_epoch(self) -> float:
-        return 1 / self.mechanism.rate
+    def __init__(self, count: int, declared: int, mechanism: Mechanism, clip: float) -> None:
+        self.steps, self.per_epoch = mechanism.repeats, 1 / mechanism.rate
+        self._count, self._declared, self._rate = count, declared, mechanism.rate
+        self._sigma = mechanism.noise * clip
+        self._unused = torch.zeros(0)
 
     def draw(self, step: int) -> Indices:
-        return noise.poisson_sample(self.count, self.mechanism.rate)
+        return noise.poisson_sample(self._count, self._rate)
 
     def divisor(self, step: int) -> float:
-        return self.mechanism.rate * self.declared
+        return self._rate * self._declared
 
     def blur(self, total: Tensor) -> None:
-        sigma = self.mechanism.noise * self.clip
-        for part in total.split(_NOISE_CHUNK):
-            part.add_(torch.from_numpy(noise.gaussian(len(part), sigma, np.float32)).to(part.device))
+        """Noise is drawn in chunks, each of which lasts a small model many steps."""
+        while len(total):
+            if not len(self._unused):
+                drawn = noise.gaussian(_NOISE_CHUNK, self._sigma, np.float32)
+                self._unused = torch.from_numpy(drawn).to(total.device)
+            size = min(len(total), len(self._unused))
+            total[:size].add_(self._unused[:size])
+            total, self._unused = total[size:], self._unused[size:]
 
 
 Sampling = Shuffled | Poisson

@@ -1,7 +1,7 @@
 """Clipped gradients of many small records in one pass.
 
 The forward pass runs under `torch.vmap`, which keeps records apart. A plain linear or convolution layer
-keeps its one weight, and a zero added to its output catches the gradient there, from which `layers`
+keeps its one weight; its bias, spread over the output, catches the gradient there, from which `layers`
 derives each record's. Every other parameter is expanded to a copy for each record.
 """
 
@@ -80,38 +80,36 @@ class ClippedTogether(ClippedInTurn):
         return losses
 
     def _per_record(self, trace: _Trace, batch: Batch) -> tuple[Tensor, dict[Tensor, PerRecord]]:
-        count, zero = len(batch[0]), self.vector.new_zeros(())
-        zeros = [zero.expand(count, *shape).requires_grad_() for shape in trace.outputs.values()]
+        count = len(batch[0])
+        offsets = [layers.offset(layer).expand(count, *shape).requires_grad_() for layer, shape in trace.outputs.items()]
         copies = [p.detach().expand(count, *p.shape).requires_grad_() for p in trace.copied]
         losses, *inputs = torch.vmap(partial(self._one, trace), randomness="different")(
-            *zeros, *copies, *batch
+            *offsets, *copies, *batch
         )
-        backs = torch.autograd.grad(losses.sum(), zeros + copies, materialize_grads=True)
+        backs = torch.autograd.grad(losses.sum(), offsets + copies, materialize_grads=True)
         gradients: dict[Tensor, PerRecord] = {}
         for layer, seen, back in zip(trace.outputs, inputs, backs, strict=False):
             gradients[layer.weight] = layers.weight_gradients(layer, seen.detach().to(back.dtype), back)
             if layer.bias in self._totals:
                 gradients[layer.bias] = layers.bias_gradients(layer, back)
-        for parameter, back in zip(trace.copied, backs[len(zeros) :], strict=True):
+        for parameter, back in zip(trace.copied, backs[len(offsets) :], strict=True):
             gradients[parameter] = Whole(back.reshape(count, -1))
         return losses.detach(), gradients
 
     def _one(self, trace: _Trace, *arguments: Tensor) -> tuple[Tensor, ...]:
         """One record's loss, and its input to each plain layer."""
         given = iter(arguments)
-        zeros = dict(zip(trace.outputs, given, strict=False))
+        offsets = dict(zip(trace.outputs, given, strict=False))
         copies = dict(zip(trace.copied, given, strict=False))
         inputs = {}
 
         def forward(layer: Layer, seen: Tensor) -> Tensor:
             inputs[layer] = seen
-            return layers.apply(layer, seen, None if layer.bias is None else layer.bias.detach()) + zeros.pop(
-                layer
-            )
+            return layers.apply(layer, seen) + offsets.pop(layer)
 
-        with _forwards(list(zeros), forward), self._swapped(copies):
+        with _forwards(list(offsets), forward), self._swapped(copies):
             loss = self.losses(*(part[None] for part in given))
-        return (loss, *(inputs[layer] for layer in trace.outputs))
+        return (loss[0], *(inputs[layer] for layer in trace.outputs))
 
     def _trace(self, record: Batch) -> _Trace:
         plain = [
@@ -122,9 +120,9 @@ class ClippedTogether(ClippedInTurn):
         calls: dict[Layer, list[torch.Size]] = {}
 
         def forward(layer: Layer, seen: Tensor) -> Tensor:
-            output = layers.apply(layer, seen, None if layer.bias is None else layer.bias.detach())
+            output = layers.apply(layer, seen)
             calls.setdefault(layer, []).append(output.shape)
-            return output + output.new_zeros((), requires_grad=True)
+            return output + layers.offset(layer).requires_grad_()
 
         with _forwards(plain, forward):
             loss = self.losses(*record)
