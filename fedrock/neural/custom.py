@@ -43,7 +43,9 @@ class CustomTask(NeuralTask[CustomSettings]):
 
     def _open(self, code: Path | None) -> "ModelFile":
         if code is None:
-            raise UsageError("The custom task needs the Python file that defines the model. Pass --model FILE.")
+            raise UsageError(
+                "The custom task needs the Python file that defines the model. Pass --model FILE."
+            )
         from fedrock.neural.model_file import ModelFile
 
         return ModelFile(code, self.settings.options)

@@ -42,7 +42,9 @@ class Source:
         elif type(dataset).__getitem__ is TensorDataset.__getitem__:
             self.tensors = self._record(dataset.tensors)
         if self.tensors and len({part.shape[:1] for part in self.tensors}) > 1:
-            raise DataError(f"{code.path}: dataset() gave inputs and targets of different lengths for {path}.")
+            raise DataError(
+                f"{code.path}: dataset() gave inputs and targets of different lengths for {path}."
+            )
         self.count = len(self.tensors[0] if self.tensors else dataset)
         if not self.count:
             raise DataError(f"{code.path}: dataset() found no record in {path}. Check the path of the data.")
@@ -68,16 +70,19 @@ class Source:
                 "Where a record has no label, its target is NaN, or -1 for a class."
             )
         with self._code.running(f"turning a record of {self.path} into tensors"):
-            return tuple(p.detach() if isinstance(p, Tensor) else torch.from_numpy(np.array(p)) for p in parts)
+            return tuple(
+                p.detach() if isinstance(p, Tensor) else torch.from_numpy(np.array(p)) for p in parts
+            )
 
 
 class CustomData:
     """Every path's records in turn, or the subset of them that a study chose."""
 
-    def __init__(self, code: ModelFile, local: Local) -> None:
+    def __init__(self, code: ModelFile, local: Local, are_classes: Callable[[Batch], bool]) -> None:
         self._sources = [Source(code, path) for path in local.data]
         self._starts = np.cumsum([0, *(source.count for source in self._sources)])
         self._chosen = np.arange(self._starts[-1]) if local.subset is None else local.subset
+        self.classes = are_classes(tuple(part[None] for part in self._read(0)))
 
     def __len__(self) -> int:
         return len(self._chosen)
@@ -86,17 +91,16 @@ class CustomData:
         """Every record, labelled or not."""
         return self._records(self._chosen).batches(np.arange(len(self)), values)
 
-    def labelled(self, *, classes: bool) -> Records:
-        known = np.flatnonzero(np.isfinite(self.labels(classes=classes)))
+    def labelled(self) -> Records:
+        known = np.flatnonzero(np.isfinite(self.labels()))
         if not len(known):
             paths = ", ".join(str(source.path) for source in self._sources)
             raise DataError(f"No record in {paths} has a label. Training needs labelled data.")
         return self._records(self._chosen[known], None if self._tensors else self._scan[1][known])
 
-    def labels(self, *, classes: bool) -> NDArray[np.float64]:
+    def labels(self) -> NDArray[np.float64]:
         """The mean of the known values of each record's target; NaN if it has none."""
-        means = _means(self._tensors[-1])[self._chosen] if self._tensors else self._scan[0]
-        return np.where(means < 0, np.nan, means) if classes else means
+        return _means(self._tensors[-1], self.classes)[self._chosen] if self._tensors else self._scan[0]
 
     def columns(self) -> dict[str, NDArray[Any]]:
         each = [source.columns() for source in self._sources]
@@ -124,22 +128,32 @@ class CustomData:
             for row, index in enumerate(progress.track(self._chosen.tolist(), "Reading", len(self))):
                 reseed()
                 batch = [part[None] for part in self._read(index)]
-                labels[row], keys[row] = _means(batch[-1])[0], content_keys(batch)[0]
+                labels[row], keys[row] = _means(batch[-1], self.classes)[0], content_keys(batch)[0]
         return labels, keys
 
     def _records(self, indices: Indices, keys: Keys | None = None) -> Records:
         if self._tensors:
             whole = np.array_equal(indices, np.arange(self._starts[-1]))
             return InMemory(*(part if whole else part[torch.tensor(indices)] for part in self._tensors))
-        return Streamed(len(indices), lambda row: self._read(indices[row]), lambda: self._scan[1] if keys is None else keys)
+        return Streamed(
+            len(indices),
+            lambda row: self._read(indices[row]),
+            lambda: self._scan[1] if keys is None else keys,
+        )
 
     def _read(self, index: int) -> Record:
         source = int(self._starts.searchsorted(index, "right")) - 1
         return self._sources[source].read(int(index - self._starts[source]))
 
 
-def _means(targets: Tensor) -> NDArray[np.float64]:
-    return targets.reshape(len(targets), -1).double().nanmean(1).numpy()
+def known_or_nan(targets: Tensor, classes: bool) -> Tensor:
+    """A row for each record, with NaN also where a class is unknown."""
+    rows = targets.reshape(len(targets), -1).double()
+    return rows.where(rows >= 0, torch.nan) if classes else rows
+
+
+def _means(targets: Tensor, classes: bool) -> NDArray[np.float64]:
+    return known_or_nan(targets, classes).nanmean(1).numpy()
 
 
 @contextmanager

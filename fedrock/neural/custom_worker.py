@@ -15,7 +15,7 @@ from fedrock.errors import DataError
 from fedrock.federation.task import Catalogue, DataCheck, Local, Predictions, State
 from fedrock.files import atomic
 from fedrock.neural import modules
-from fedrock.neural.custom_data import CustomData
+from fedrock.neural.custom_data import CustomData, known_or_nan
 from fedrock.neural.data import Batch, Records
 from fedrock.neural.model_file import ModelFile, are_classes
 from fedrock.neural.network import Network
@@ -54,7 +54,7 @@ class CustomWorker(NeuralWorker):
         return DataCheck(found.counts, notes)
 
     def catalogue(self) -> Catalogue:
-        return Catalogue(self._data.labels(classes=self._classes), self._data.groups())
+        return Catalogue(self._data.labels(), self._data.groups())
 
     def predict(self, state: State, *, labelled: bool = False) -> Predictions:
         """`prediction` is the class, the output's first value, or the mean of a field."""
@@ -63,7 +63,6 @@ class CustomWorker(NeuralWorker):
             values = values.reshape(len(values), -1)
             tables.append(_summary(values))
             if labelled:
-                targets = targets.reshape(len(targets), -1)
                 if targets.shape != values.shape:
                     raise DataError(
                         f"{self._code.path}: the model gives {values.shape[1]} values for a record and the "
@@ -79,8 +78,10 @@ class CustomWorker(NeuralWorker):
         if not labelled:
             return Predictions(columns)
         if not tally.count:
-            raise DataError("No record of this data has a label, so there is nothing to score. Use `predict`.")
-        return Outputs(columns, np.concatenate(truths), tally.scores(classes=self._classes))
+            raise DataError(
+                "No record of this data has a label, so there is nothing to score. Use `predict`."
+            )
+        return Outputs(columns, np.concatenate(truths), tally.scores(classes=self._data.classes))
 
     def score(self, predictions: Predictions) -> dict[str, Any]:
         return dict(predictions.scores) if isinstance(predictions, Outputs) else super().score(predictions)
@@ -91,21 +92,21 @@ class CustomWorker(NeuralWorker):
             return
         outputs = [values for values, _ in self._run(state)]
         if len({values.shape[1:] for values in outputs}) > 1:
-            raise DataError(f"The outputs differ in shape, so {out} cannot hold them. Predict each size apart.")
+            raise DataError(
+                f"The outputs differ in shape, so {out} cannot hold them. Predict each size apart."
+            )
         with atomic(out) as partial, partial.open("wb") as file:
             np.save(file, np.concatenate(outputs))
 
     @cached_property
     def _data(self) -> CustomData:
-        return CustomData(self._code, self._local)
+        return CustomData(self._code, self._local, self._are_classes)
 
     @cached_property
     def _labelled(self) -> Records:
-        return self._data.labelled(classes=self._classes)
+        return self._data.labelled()
 
-    @cached_property
-    def _classes(self) -> bool:
-        batch = next(self._data.batches(1))
+    def _are_classes(self, batch: Batch) -> bool:
         if batch[-1].is_floating_point():
             return False
         return are_classes(self._output(modules.widen(self.module()).eval(), batch), batch[-1])
@@ -114,11 +115,8 @@ class CustomWorker(NeuralWorker):
         """Each batch's outputs or classes, and its targets with NaN for those that are unknown."""
         module = self.model(state)
         for batch in self._data.batches(_PASS_VALUES):
-            output, targets = self._output(module, batch), batch[-1].double().numpy()
-            if self._classes:
-                yield output.argmax(1).numpy(), np.where(targets < 0, np.nan, targets)
-            else:
-                yield output.numpy(), targets
+            output, classes = self._output(module, batch), self._data.classes
+            yield (output.argmax(1) if classes else output).numpy(), known_or_nan(batch[-1], classes).numpy()
 
     def _output(self, module: nn.Module, batch: Batch) -> Tensor:
         """The model's output; of several, the first."""
@@ -154,7 +152,10 @@ class Tally:
     def scores(self, *, classes: bool) -> dict[str, float]:
         counts, sums, squares = np.sum(self.moments, axis=0)
         spread = float(np.sum(squares - sums**2 / np.maximum(counts, 1)))
-        scores = {"r2": 1 - self.error / spread if spread > 0 else np.nan, "rmse": (self.error / self.count) ** 0.5}
+        scores = {
+            "r2": 1 - self.error / spread if spread > 0 else np.nan,
+            "rmse": (self.error / self.count) ** 0.5,
+        }
         return {**scores, "accuracy": self.correct / self.count} if classes else scores
 
 

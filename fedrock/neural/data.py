@@ -47,8 +47,10 @@ class InMemory(Records):
 
     def batches(self, indices: Indices, values: int, *, training: bool = False) -> Iterator[Batch]:
         rows = max(1, values * len(self) // max(1, sum(tensor.numel() for tensor in self._tensors)))
-        for start in range(0, len(indices), rows):
-            chosen = torch.from_numpy(indices[start : start + rows])
+        count = len(indices)
+        passes = -(-count // rows)
+        for number in range(passes):  # Of even size: batch norm cannot take a last lone record.
+            chosen = torch.from_numpy(indices[count * number // passes : count * (number + 1) // passes])
             yield tuple(tensor.index_select(0, chosen) for tensor in self._tensors)
 
 

@@ -81,6 +81,8 @@ class Descent:
     def _sum(self, losses: list[Tensor]) -> Tensor:
         values = torch.cat([self.gradients.vector.new_zeros(0), *losses]).double()
         finite = values.isfinite()
+        if not finite.all():
+            log.warning("%d of %d records had a NaN or infinite loss.", (~finite).sum(), len(finite))
         sums = torch.stack([values[finite].sum(), finite.sum()])
         self.team.add(sums)
         return sums

@@ -89,7 +89,11 @@ def apply(layer: Layer, inputs: Tensor) -> Tensor:
 def record_size(layer: Layer, output: torch.Size) -> int:
     """How many numbers `weight_gradients` may hold for a record with this output."""
     positions = output.numel() // len(layer.weight)
-    return positions * (positions + layer.weight[0].numel()) if _factored(layer, positions) else layer.weight.numel()
+    return (
+        positions * (positions + layer.weight[0].numel())
+        if _factored(layer, positions)
+        else layer.weight.numel()
+    )
 
 
 def bias_gradients(layer: Layer, backs: Tensor) -> Whole:
@@ -115,7 +119,9 @@ def weight_gradients(layer: Layer, inputs: Tensor, backs: Tensor) -> PerRecord:
     # As one convolution with a group of channels for each record.
     inputs, backs = (part.transpose(0, 1).flatten(1, 2) for part in (inputs, backs))
     shape = (records * width, *layer.weight.shape[1:])
-    gradients = _WEIGHT_GRADIENT[axes](inputs, shape, backs, layer.stride, layer.padding, layer.dilation, records)
+    gradients = _WEIGHT_GRADIENT[axes](
+        inputs, shape, backs, layer.stride, layer.padding, layer.dilation, records
+    )
     return Whole(gradients.reshape(records, -1))
 
 
@@ -134,6 +140,8 @@ def _windows(layer: Convolution, inputs: Tensor) -> Tensor:
     sides = [int(side) for side in layer.padding[::-1] for _ in range(2)]
     # With channels innermost, the copy at the end moves long runs.
     inputs = functional.pad(inputs.movedim(2, -1), [0, 0, *sides]).contiguous()
-    for axis, (size, stride, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)):
+    for axis, (size, stride, gap) in enumerate(
+        zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)
+    ):
         inputs = inputs.unfold(2 + axis, gap * (size - 1) + 1, stride)[..., ::gap]
     return inputs.movedim(2 + len(layer.kernel_size), -1).reshape(len(inputs), -1, layer.weight[0].numel())

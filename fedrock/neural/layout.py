@@ -88,15 +88,16 @@ class Layout(Settings):
 
     def require_fit(self, model: "Layout", source: str) -> None:
         """Refuse these weights, from `source`, unless they have the names and shapes of `model`."""
-        have = {name: entry.shape for name, entry in self.named()}
-        need = {name: entry.shape for name, entry in model.named()}
+        have, need = dict(self.named()), dict(model.named())
         for name in {**need, **have}:
             if name not in have:
                 problem = f"they lack `{name}`"
             elif name not in need:
                 problem = f"the model has no `{name}`"
-            elif have[name] != need[name]:
-                problem = f"`{name}` has shape {have[name]}, and the model's has {need[name]}"
+            elif have[name].shape != need[name].shape:
+                problem = f"`{name}` has shape {have[name].shape}, and the model's has {need[name].shape}"
+            elif have[name].wide.kind != need[name].wide.kind:
+                problem = f"`{name}` is {have[name].dtype}, and the model's is {need[name].dtype}"
             else:
                 continue
             raise DataError(f"{source} do not fit the model: {problem}. Use weights saved from this model.")

@@ -34,7 +34,9 @@ class ModelFile:
         with self.running("building the model"):
             module = self._functions["model"]()
         if not isinstance(module, nn.Module):
-            raise DataError(f"{self.path}: model() must return a torch.nn.Module, not {type(module).__name__}.")
+            raise DataError(
+                f"{self.path}: model() must return a torch.nn.Module, not {type(module).__name__}."
+            )
         return module
 
     def dataset(self, data: Path) -> Any:
@@ -124,17 +126,20 @@ class ModelFile:
 
     def _usual_losses(self, output: Any, target: Tensor) -> Tensor:
         if isinstance(output, Tensor) and are_classes(output, target):
-            labels = target.reshape(len(output), *output.shape[2:]).long()
-            losses = functional.cross_entropy(output, labels, reduction="none")
+            target = target.reshape(len(output), *output.shape[2:]).long()
+            known = target >= 0
+            losses = functional.cross_entropy(output, target.clamp(min=0), reduction="none")
         elif isinstance(output, Tensor) and output.squeeze().shape == target.squeeze().shape:
-            losses = (output.reshape(target.shape) - target.to(output.dtype)).square()
+            known = ~target.isnan()
+            losses = (output.reshape(target.shape) - target.to(output.dtype).nan_to_num()).square()
         else:
             found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
             raise DataError(
                 f"{self.path}: the model's output ({found}) does not match the targets "
                 f"(shape {tuple(target.shape)}). Make them agree, or define loss(output, target)."
             )
-        return losses if losses.dim() == 1 else losses.flatten(1).mean(1)
+        # Records without any label are left out beforehand; a field may still lack some of its values.
+        return losses if losses.dim() == 1 else (losses * known).flatten(1).sum(1) / known.flatten(1).sum(1)
 
 
 def are_classes(output: Tensor, target: Tensor) -> bool:

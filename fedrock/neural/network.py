@@ -14,7 +14,6 @@ from fedrock.neural.layout import LOCAL, MAX_TENSORS, Entry, Layout, Role
 from fedrock.neural.pruning import HEADROOM, Piece, Pruning
 from fedrock.neural.settings import Training
 
-BUFFER_RANGE = 2.0**32  # A running variance is in the data's own units, so it gets the 64-bit ring.
 FEDADAM_BETAS, FEDADAM_TAU = (0.9, 0.99), 1e-3
 
 Mutable = dict[str, NDArray[Any]]
@@ -77,6 +76,8 @@ class Network:
         if not pruning.pieces:
             return []
         waited, speed, bounds = self._traffic(state, pruning)
+        if self.training.bits == 32:
+            bounds = np.full_like(bounds, self.training.range)
         return [Slot(i, pruning.pieces[i], float(bounds[i])) for i in pruning.choose(waited, speed)]
 
     def blocks(self, step: int, state: State) -> list[MeanBlock]:
@@ -95,7 +96,9 @@ class Network:
                 blocks.append(MeanBlock(self.key("control", name), shape, self.training.range, self.part))
         for entry in layout.of(Role.BUFFER):
             blocks.append(
-                MeanBlock(self.key("update", entry.name), (entry.size,), BUFFER_RANGE, self.part, 64)
+                MeanBlock(
+                    self.key("update", entry.name), (entry.size,), self.training.buffer_range, self.part, 64
+                )
             )
         return blocks
 
@@ -146,14 +149,12 @@ class Network:
         return Pruning(self.layout(state).of(Role.WEIGHT), self.training.keep)
 
     def _traffic(self, state: State, pruning: Pruning) -> NDArray[np.float64]:
-        """Three rows with a column for each piece: rounds waited, speed and range."""
+        """Three rows with a column for each piece: rounds waited, speed and 16-bit range."""
         if self.key("traffic") in state:
             return state[self.key("traffic")]
         traffic = np.zeros((3, len(pruning.pieces)))
-        traffic[2] = self.training.range
-        if self.training.bits == 16:
-            # Nothing is known yet but the size of a step. What does not fit waits for the next round.
-            traffic[2] = min(self.training.range, 256 * self.training.learning_rate)
+        # Nothing is known yet but the size of a step. What does not fit waits for the next round.
+        traffic[2] = min(self.training.range, 256 * self.training.learning_rate)
         return traffic
 
     def _observe(self, state: State, slots: list[Slot], total: Total) -> NDArray[np.float64]:
@@ -164,10 +165,9 @@ class Network:
             update = total.values[self.key("update", slot.piece.name)]
             speed[slot.index] = np.linalg.norm(update) / np.sqrt(update.size) / waited[slot.index]
             waited[slot.index] = 0
-            if self.training.bits == 16:
-                # Sites' updates may cancel in the mean, so a range shrinks only by steps.
-                peak = max(float(update.max()), -float(update.min()))
-                bounds[slot.index] = np.clip(HEADROOM * peak, max(slot.bound / 4, 1e-9), self.training.range)
+            # Sites' updates may cancel in the mean, so a range shrinks only by steps.
+            least = max(slot.bound / 4, 1e-9)
+            bounds[slot.index] = np.clip(HEADROOM * peak(update), least, self.training.range)
         return traffic
 
     def _adam(self, state: Mutable, piece: Piece, update: NDArray[Any]) -> None:
@@ -177,6 +177,11 @@ class Network:
         moments = np.stack([first * mean + (1 - first) * update, second * square + (1 - second) * update**2])
         update[:] = self.training.server_learning_rate * moments[0] / (np.sqrt(moments[1]) + FEDADAM_TAU)
         state[key] = moments
+
+
+def peak(values: NDArray[Any]) -> float:
+    """The largest magnitude, or NaN, without a copy of the values."""
+    return max(float(values.max()), -float(values.min()))
 
 
 def _replaced(tensor: NDArray[Any], piece: Piece, values: NDArray[Any]) -> NDArray[Any]:

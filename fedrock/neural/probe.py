@@ -33,10 +33,13 @@ def refuse_memory(gradients: Gradients, batch: Batch) -> None:
 def refuse_mixing(gradients: Gradients, batch: Batch) -> None:
     """Training would show such a model one record at a time, and so teach it something else."""
     gradients.module.eval()
+    finite = _seeded_losses(gradients, batch).isfinite()
+    batch = tuple(part[finite] for part in batch)
+    if len(batch[0]) < 2:
+        return
     # Two batches of one shape draw the same random numbers, and differ only in the first record's company.
     alone = tuple(part[:1].expand_as(part).clone() for part in batch)
-    together = _seeded_losses(gradients, batch)
-    if together.isfinite().all() and not _close(together[0], _seeded_losses(gradients, alone)[0]):
+    if not _close(_seeded_losses(gradients, batch)[0], _seeded_losses(gradients, alone)[0]):
         raise DataError(
             "A record's loss depends on the other records of its batch, which DP-SGD cannot allow. "
             "Take no mean or maximum over the first dimension in the model or the loss, or set privacy=off."

@@ -43,9 +43,20 @@ class Training(Settings):
         return Schedule(self.batch, self.epochs)
 
     @property
+    def buffer_range(self) -> float:
+        """A running variance is in the data's own units, so buffers get far more room, in 64 bits."""
+        return self.range * 2**22
+
+    @property
     def compressed(self) -> bool:
         """Whether a bundle may carry less than the whole update, leaving a residual at the site."""
         return self.keep < 1 or self.bits == 16
+
+
+def amendable(section: str = "training") -> tuple[str, ...]:
+    """The keys of a `Training` section that may change between rounds; the others shape what sites keep."""
+    fixed = ("optimizer", "validation", "strategy", "keep", "bits")
+    return tuple(f"{section}.{name}" for name in Training.model_fields if name not in fixed)
 
 
 class NeuralSettings(Settings):

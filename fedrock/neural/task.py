@@ -14,7 +14,7 @@ from fedrock.federation.plan import Plan
 from fedrock.federation.task import SERVER_ONLY, State, Task, Total
 from fedrock.neural import weights as weights_file
 from fedrock.neural.network import Network
-from fedrock.neural.settings import NeuralSettings
+from fedrock.neural.settings import NeuralSettings, amendable
 
 if TYPE_CHECKING:
     from torch import nn
@@ -26,6 +26,8 @@ _OTHER_STATE = "fedrock.state"
 
 class NeuralTask(Task[S]):
     """A subclass gives `module` and `worker`; it may add blocks and state of its own, such as a survey's."""
+
+    amendable = amendable()
 
     def __init__(self, plan: Plan, settings: S) -> None:
         super().__init__(plan, settings)

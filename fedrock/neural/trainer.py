@@ -48,13 +48,10 @@ class Trainer:
         if not self.count:
             raise DataError("No record is left to train on. Add data, or lower training.validation.")
         gradients = self._gradients(self._loss)
-        batch = next(self._batches(self._split[0][:_PROBED_RECORDS]))
+        batch = self._usable_batch(gradients)
         if self._network.plan.privacy:
             probe.refuse_memory(gradients, batch)
-            if len(batch[0]) > 1:
-                probe.refuse_mixing(gradients, batch)
-        self._module.eval()
-        gradients.add(batch)
+            probe.refuse_mixing(gradients, batch)
         return self.count
 
     def contribute(self, job: Job, finish: Callable[[nn.Module], None] | None = None) -> Contribution:
@@ -111,6 +108,19 @@ class Trainer:
             )
         tuned = modules.read(self._module, network.layout(state).entries)
         return {**state, **{network.key("weights", name): values for name, values in tuned.items()}}
+
+    def _usable_batch(self, gradients: Gradients) -> Batch:
+        """A few records from all over the data, of which at least one has a finite loss."""
+        self._module.eval()
+        order = np.random.default_rng(0).permutation(self._split[0])[: _PROBED_RECORDS**2]
+        for start in range(0, len(order), _PROBED_RECORDS):
+            for batch in self._batches(order[start : start + _PROBED_RECORDS]):
+                if gradients.add(batch).isfinite().any():
+                    return batch
+        raise DataError(
+            f"The loss is NaN or infinite for all {len(order)} records tried, so nothing could be learnt. "
+            "Fill or flag missing values in the inputs."
+        )
 
     @cached_property
     def _split(self) -> tuple[Indices, Indices]:
@@ -191,7 +201,7 @@ class Trainer:
         network = self._network
         changing = network.layout(job.state).of(*TRAINED, Role.BUFFER, Role.LOCAL_BUFFER)
         trained = modules.read(self._module, changing)
-        values, memory = upload.updates(network, job.state, trained)
+        values, memory = upload.updates(network, job, trained)
         memory |= {network.key("last", name): array for name, array in trained.items()}
         memory |= {network.key("optimizer", name): t.cpu().numpy() for name, t in optimizer.state.items()}
         if "control" in correction.state:

@@ -1,15 +1,17 @@
 """From a site's trained weights to its blocks, and what it must remember of them."""
 
 import logging
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrock.crypto.fixedpoint import FixedPoint
 from fedrock.errors import DataError
-from fedrock.federation.task import Arrays, State
+from fedrock.federation.task import Arrays, Job, State
 from fedrock.neural.layout import Role
-from fedrock.neural.network import BUFFER_RANGE, Mutable, Network
+from fedrock.neural.network import Mutable, Network, Slot, peak
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +30,10 @@ def starting_point(network: Network, state: State, memory: Arrays) -> State:
     return start
 
 
-def updates(network: Network, state: State, trained: Arrays) -> tuple[Mutable, Mutable]:
-    """The update blocks, and the residuals that pruning and the 16-bit range leave at the site."""
-    training, layout, values = network.training, network.layout(state), {}
+def updates(network: Network, job: Job, trained: Arrays) -> tuple[Mutable, Mutable]:
+    """The update blocks, and the residuals that pruning and 16 bits leave at the site."""
+    training, state, values = network.training, job.state, {}
+    layout = network.layout(state)
     changes = {
         entry.name: _change(trained[entry.name], state[network.key("weights", entry.name)])
         for entry in layout.of(Role.WEIGHT, Role.BUFFER)
@@ -38,21 +41,18 @@ def updates(network: Network, state: State, trained: Arrays) -> tuple[Mutable, M
     for entry in layout.of(Role.WEIGHT):
         require_range(entry.name, changes[entry.name], training.range)
     for entry in layout.of(Role.BUFFER):
-        require_range(entry.name, changes[entry.name], BUFFER_RANGE)
+        require_range(entry.name, changes[entry.name], training.buffer_range)
         values[network.key("update", entry.name)] = changes.pop(entry.name).astype(np.float64).reshape(-1)
-    held_back = 0
     for slot in network.slots(state):
         change = sent = changes[slot.piece.entry.name].reshape(-1)[slot.piece.span]
         if training.compressed:
-            limit = np.nextafter(change.dtype.type(slot.bound), 0, dtype=change.dtype)
-            sent = change.clip(-limit, limit)
+            sent = (
+                _in_16_bits(slot, change, job.weights.get(network.part, 1))
+                if training.bits == 16
+                else change.copy()
+            )
             change -= sent
-            held_back += int(np.count_nonzero(change))
         values[network.key("update", slot.piece.name)] = sent
-    if held_back:
-        log.warning(
-            "%d weights moved beyond this round's 16-bit range; the rest goes in the next.", held_back
-        )
     kept = changes.items() if training.compressed else ()
     return values, {network.key("residual", name): change for name, change in kept if change.any()}
 
@@ -78,17 +78,29 @@ def controls(network: Network, state: State, control: Arrays) -> Mutable:
 
 
 def require_range(name: str, change: NDArray[Any], bound: float) -> None:
-    peak = max(float(change.max()), -float(change.min()))
-    if not np.isfinite(peak):
+    reach = peak(change)
+    if not np.isfinite(reach):
         raise DataError(
             f"Training made `{name}` NaN or infinite, so nothing was sent. "
             "Look for missing values in the data, or lower training.learning_rate."
         )
-    if peak > bound:
+    if reach > bound:
         raise DataError(
-            f"Training moved `{name}` by {peak:.4g}, beyond the plan's range of {bound:.4g}, so nothing was "
+            f"Training moved `{name}` by {reach:.4g}, beyond the plan's range of {bound:.4g}, so nothing was "
             "sent. Scale the data, lower training.learning_rate, or raise training.range."
         )
+
+
+def _in_16_bits(slot: Slot, change: NDArray[Any], weight: float) -> NDArray[Any]:
+    """What the ring can carry of a change. Rounding here, and not there, lets the site keep the error."""
+    step = (FixedPoint.for_mean(slot.bound, 16, sites=1).step or 0) / weight
+    most = max(0, math.ceil(slot.bound / step) - 2)
+    if peak(change) > slot.bound:
+        log.warning(
+            "`%s` moved beyond this round's 16-bit range. The rest waits at the site.", slot.piece.name
+        )
+    sent: NDArray[Any] = np.rint(change / step).clip(-most, most) * step
+    return sent
 
 
 def _change(new: NDArray[Any], old: NDArray[Any]) -> NDArray[Any]:

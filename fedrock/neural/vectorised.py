@@ -51,24 +51,28 @@ class ClippedTogether(ClippedInTurn):
         self.vectorised = not any(isinstance(layer, nn.RNNBase) for layer in module.modules())
 
     def add(self, batch: Batch) -> Tensor:
-        shapes = tuple(part.shape[1:] for part in batch)
-        if self.vectorised and shapes not in self._traces:
-            self._traces[shapes] = self._trace(tuple(part[:1] for part in batch))
-        trace = self._traces.get(shapes)
-        if trace is None or len(batch[0]) <= trace.records:
-            return self._add(trace, batch)
-        parts = zip(*(part.split(trace.records) for part in batch), strict=True)
-        return torch.cat([self._add(trace, part) for part in parts])
-
-    def _add(self, trace: _Trace | None, batch: Batch) -> Tensor:
-        if trace is None or not self.vectorised or len(batch[0]) == 1:
+        count = batch[0].shape[0]
+        if count == 1 or not self.vectorised:
             return super().add(batch)
         try:
-            losses, gradients = self._per_record(trace, batch)
+            trace = self._trace_for(batch)
+            found = self._per_record(trace, batch) if count <= trace.records else None
         except Exception as error:  # If the fault is not vmap's, the loop meets it again and reports it.
             log.info("The model cannot be vectorised, so it takes one record at a time: %s", error)
             self.vectorised = False
             return super().add(batch)
+        if found:
+            return self._clip(*found)
+        parts = zip(*(part.split(trace.records) for part in batch), strict=True)
+        return torch.cat([self.add(part) for part in parts])
+
+    def _trace_for(self, batch: Batch) -> _Trace:
+        shapes = tuple(part.shape[1:] for part in batch)
+        if shapes not in self._traces:
+            self._traces[shapes] = self._trace(tuple(part[:1] for part in batch))
+        return self._traces[shapes]
+
+    def _clip(self, losses: Tensor, gradients: dict[Tensor, PerRecord]) -> Tensor:
         squares = torch.stack([each.squares() for each in gradients.values()]).sum(0)
         if not (squares + losses).sum().isfinite():
             # A factor of zero would not do: zero times NaN is NaN.
@@ -81,7 +85,10 @@ class ClippedTogether(ClippedInTurn):
 
     def _per_record(self, trace: _Trace, batch: Batch) -> tuple[Tensor, dict[Tensor, PerRecord]]:
         count = len(batch[0])
-        offsets = [layers.offset(layer).expand(count, *shape).requires_grad_() for layer, shape in trace.outputs.items()]
+        offsets = [
+            layers.offset(layer).expand(count, *shape).requires_grad_()
+            for layer, shape in trace.outputs.items()
+        ]
         copies = [p.detach().expand(count, *p.shape).requires_grad_() for p in trace.copied]
         losses, *inputs = torch.vmap(partial(self._one, trace), randomness="different")(
             *offsets, *copies, *batch
