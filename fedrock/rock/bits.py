@@ -31,3 +31,18 @@ def unpack(bits: Bits, columns: int) -> NDArray[np.bool_]:
 
 def count(bits: Bits) -> int:
     return int(np.bitwise_count(bits).sum())
+
+
+@kernel
+def ones(word: np.uint64) -> int:
+    total = 0
+    while word:  # The compiler knows this loop as one instruction.
+        word &= word - ONE
+        total += 1
+    return total
+
+
+@kernel
+def lowest(word: np.uint64) -> int:
+    """The position of the lowest bit that is set."""
+    return ones(~word & (word - ONE))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedrock.rock import bits
-from fedrock.rock.bits import LAST, ONE, Bits, kernel
+from fedrock.rock.bits import LAST, ONE, Bits, kernel, lowest, ones
 from fedrock.rock.volumes import Pores, as_pores
 
 _Indices = NDArray[np.int64]
@@ -68,21 +68,12 @@ def _clusters(image: ArrayLike, axis: int, periodic: bool) -> Clusters:
 
 
 @kernel
-def _ones(word: np.uint64) -> int:
-    total = 0
-    while word:  # The compiler knows this loop as one instruction.
-        word &= word - ONE
-        total += 1
-    return total
-
-
-@kernel
 def _runs(rows: Bits) -> tuple[_Indices, NDArray[np.int32]]:
     first = np.zeros(len(rows) + 1, np.int64)
     for row in range(len(rows)):
         starts, carry = 0, np.uint64(0)
         for word in rows[row]:
-            starts += _ones(word & ~(word << ONE | carry))
+            starts += ones(word & ~(word << ONE | carry))
             carry = word >> LAST
         first[row + 1] = first[row] + starts
     edges = np.empty(2 * first[-1], np.int32)
@@ -94,7 +85,7 @@ def _runs(rows: Bits) -> tuple[_Indices, NDArray[np.int32]]:
             changes = word ^ (word << ONE | carry)
             carry = word >> LAST
             while changes:
-                edges[at] = 64 * index + _ones(~changes & (changes - ONE))
+                edges[at] = 64 * index + lowest(changes)
                 changes &= changes - ONE
                 at += 1
         if carry:

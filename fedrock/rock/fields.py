@@ -49,6 +49,18 @@ class Field:
         return dense
 
 
+def from_flow_frame(
+    components: dict[int, NDArray[np.float32]], turned: Pores, axis: int
+) -> dict[int, NDArray[np.float32]]:
+    """A field's `values`, from those of a solver that saw the image with `axis` moved to the front."""
+    axes, fluid = [axis, *(k for k in range(3) if k != axis)], np.moveaxis(turned, 0, axis)
+    dense, values = np.zeros(turned.shape, np.float32), {}
+    for index, component in components.items():
+        dense[turned] = component
+        values[axes[index]] = np.moveaxis(dense, 0, axis)[fluid]
+    return values
+
+
 def field_path(image: Path, axis: int = 0) -> Path:
     image = image.resolve() if image.name in ("", "..") else image
     return image.with_name(f"{image.name}.velocity{axis}.safetensors")

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from fedrock.errors import DataError
 from fedrock.machine import cores
+from fedrock.rock import limits
 from fedrock.rock.clusters import remove_isolated
-from fedrock.rock.fields import Field, FieldRecord
+from fedrock.rock.fields import Field, FieldRecord, from_flow_frame
 from fedrock.rock.gates import Conditions
-from fedrock.rock.lattice import Lattice
+from fedrock.rock.lattice import BYTES_A_CELL, MAX_CELLS, Lattice
 from fedrock.rock.volumes import Pores, Volume, as_pores
 
 TOLERANCE = 1e-3
@@ -37,19 +38,20 @@ def solve(
     values, steps = {k: np.zeros(0, np.float32) for k in range(3)}, 0
     if fluid.any():
         fluid = fluid if conditions.remove_isolated else volume.pore
-        turned = np.ascontiguousarray(np.moveaxis(fluid, axis, 0))
-        if periodic and turned.all():
+        if periodic and fluid.all():
             raise DataError(f"{volume.path} has no solid to resist the flow. Check its pore label.")
-        lattice = Lattice(turned, periodic, _viscosity(turned, periodic))
-        steps = _settle(lattice, turned, tolerance, max_steps, threads or cores())
-        if not steps:
-            raise DataError(
-                f"The flow through {volume.path} did not converge in {max_steps:,} steps. Raise --max-steps."
-            )
-        dense = np.zeros(turned.shape, np.float32)
-        for component, k in enumerate([axis, *(k for k in range(3) if k != axis)]):
-            dense[turned] = lattice.velocity(component)
-            values[k] = np.moveaxis(dense, 0, axis)[fluid]
+        cells = int(np.count_nonzero(fluid))
+        if cells > MAX_CELLS:
+            raise DataError(f"{volume.path} has {cells:,} pore voxels; the solver's limit is {MAX_CELLS:,}.")
+        with limits.reserved(f"The flow through {volume.path}", BYTES_A_CELL * cells + 8 * fluid.size):
+            turned = np.ascontiguousarray(np.moveaxis(fluid, axis, 0))
+            lattice = Lattice(turned, periodic, _viscosity(turned, periodic))
+            steps = _settle(lattice, turned, tolerance, max_steps, threads or cores())
+            if not steps:
+                raise DataError(
+                    f"The flow through {volume.path} did not converge in {max_steps:,} steps. Raise --max-steps."
+                )
+            values = from_flow_frame({k: lattice.velocity(k) for k in range(3)}, turned, axis)
     record = FieldRecord(
         image=volume.digest,
         shape=fluid.shape,
@@ -63,7 +65,14 @@ def solve(
 
 
 def _viscosity(pore: Pores, periodic: bool) -> float:
-    return 1 / 30
+    """The result is the same at any viscosity, so take the one that gets there soonest.
+
+    Shear spreads across a pore faster when it is high, and pressure along the sample when it is low. The two
+    balance near the square of the hydraulic radius over the length.
+    """
+    walled = pore if periodic else np.pad(pore, ((0, 0), (1, 1), (1, 1)))
+    walls = sum(np.count_nonzero(np.diff(walled, axis=axis)) for axis in range(3))
+    return float(np.clip((np.count_nonzero(pore) / walls) ** 2 / len(pore), 0.008, 1))
 
 
 def _settle(lattice: Lattice, pore: Pores, tolerance: float, max_steps: int, threads: int) -> int:

@@ -14,13 +14,12 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrock.errors import DataError
-from fedrock.rock import limits
 from fedrock.rock.bits import kernel
 from fedrock.rock.volumes import Pores
 
 BLOCK = 64
 MAX_CELLS = 2**32 // 19 - BLOCK  # Links are 32-bit.
+BYTES_A_CELL = 190
 MAGIC = 3 / 16  # Puts a straight wall halfway between voxels, and makes the result independent of viscosity.
 
 _Floats = NDArray[np.float32]
@@ -43,7 +42,6 @@ _WEIGHTS = np.where(np.abs(_DIRECTIONS).sum(1) == 1, 1 / 18, 1 / 36)
 _MIRRORED = np.array([_DIRECTIONS.tolist().index([-z, y, x]) for z, y, x in _DIRECTIONS])
 _MOVING, _STRIDE = 18 * BLOCK, 19 * BLOCK
 _MIN_BLOCKS_A_THREAD = 400
-_BYTES_A_CELL = 190
 
 
 class Lattice:
@@ -51,11 +49,6 @@ class Lattice:
 
     def __init__(self, pore: Pores, periodic: bool, viscosity: float) -> None:
         self.cells, self.viscosity = int(np.count_nonzero(pore)), viscosity
-        if self.cells > MAX_CELLS:
-            raise DataError(f"{self.cells:,} pore voxels are over the solver's limit of {MAX_CELLS:,}.")
-        limits.check_memory(
-            f"Flow through {self.cells:,} pore voxels", _BYTES_A_CELL * self.cells + 5 * pore.size
-        )
         self._blocks = -(-self.cells // BLOCK)
         number = np.full(pore.shape, -1, np.int32)
         number[pore] = np.arange(self.cells, dtype=np.int32)

@@ -2,6 +2,9 @@
 
 import math
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from fedrock.errors import DataError
@@ -14,6 +17,9 @@ MAX_LABELS = 16  # An image with more values is grey.
 BYTES_PER_VOXEL = 12
 
 _CUT = "Cut it into samples with `fedrock rock prepare`."
+_SHARE_OF_MEMORY = 0.6
+_reservations: list[int] = []
+_released = threading.Condition()
 
 
 def check_scan(path: Path, shape: tuple[int, ...]) -> None:
@@ -39,6 +45,23 @@ def check_memory(subject: str, needed: int) -> None:
         raise DataError(
             f"{subject} needs {needed / 1e9:.1f} GB; this machine has {memory() / 1e9:.1f}. {_CUT}"
         )
+
+
+@contextmanager
+def reserved(subject: str, needed: int) -> Iterator[None]:
+    """Wait until this much memory is free of other threads' samples: there may be more cores than room."""
+    check_memory(subject, needed)
+    with _released:
+        _released.wait_for(
+            lambda: not _reservations or sum(_reservations) + needed <= _SHARE_OF_MEMORY * memory()
+        )
+        _reservations.append(needed)
+    try:
+        yield
+    finally:
+        with _released:
+            _reservations.remove(needed)
+            _released.notify_all()
 
 
 def memory() -> float:
