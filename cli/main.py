@@ -37,10 +37,10 @@ _COMMANDS = {
     "rock": ("rock", "Prepare, characterise and simulate rock images."),
 }
 _EXTRAS = {
-    "neural": {"openpyxl", "pandas", "torch"},
+    "neural": {"jinja2", "matplotlib", "openpyxl", "pandas", "torch"},
     "rock": {"edt", "h5py", "imagecodecs", "numba", "tifffile"},
     "porosity": {"lasio", "PIL", "segyio", "xgboost"},
-    "all": {"dask", "distributed", "jinja2", "matplotlib", "sklearn"},
+    "all": {"dask", "distributed", "sklearn"},
 }
 
 

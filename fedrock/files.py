@@ -1,5 +1,6 @@
 """Writes that survive a crash: a file is either whole under its name, or absent."""
 
+import filecmp
 import hashlib
 import os
 import shutil
@@ -42,6 +43,12 @@ def copy(source: Path, target: Path) -> None:
     """Replace `target` atomically with the bytes of `source`."""
     with atomic(target) as partial:
         shutil.copyfile(source, partial)
+
+
+def mirror(source: Path, target: Path) -> None:
+    """Copy, unless `target` already has the same bytes."""
+    if not target.exists() or not filecmp.cmp(source, target, shallow=False):
+        copy(source, target)
 
 
 def sha256(path: Path) -> str:

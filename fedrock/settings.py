@@ -9,7 +9,8 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from fedrock.errors import UsageError
+from fedrock import files
+from fedrock.errors import DataError, UsageError
 
 MAX_YAML_BYTES = 256 * 1024
 MAX_YAML_DEPTH = 20
@@ -39,11 +40,29 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return parse_mapping(read_text(path), str(path))
 
 
+def read_json(model: type[M], path: Path) -> M:
+    """Read a file that fedrock wrote for itself."""
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except ValidationError:
+        raise DataError(
+            f"{path} is damaged, or was written by a later release of fedrock. Restore it, or upgrade."
+        ) from None
+
+
+def write_json(path: Path, content: BaseModel) -> None:
+    files.write(path, content.model_dump_json(indent=2) + "\n")
+
+
 def parse_mapping(text: str, source: str) -> dict[str, Any]:
     content = _parse(text, source)
     if not isinstance(content, dict):
         raise UsageError(f"{source} must hold `key: value` lines.")
     return {str(key): value for key, value in content.items()}
+
+
+def dump(content: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(dict(content), default_flow_style=None, sort_keys=False, allow_unicode=True)
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:
@@ -62,7 +81,7 @@ def validate(
         return model.model_validate(content)
     except ValidationError as error:
         prefix = f"{under}." if under else ""
-        known = [*beside, *_dotted_keys(model, prefix)]
+        known = [*beside, *dotted_keys(model, prefix)]
         problems = []
         for problem in error.errors():
             key = (prefix + ".".join(map(str, problem["loc"]))).rstrip(".")
@@ -161,9 +180,9 @@ def _check_nodes(root: yaml.Node | None, source: str) -> None:
             raise UsageError(f"{source} expands to more than {MAX_YAML_NODES:,} values. Remove its aliases.")
 
 
-def _dotted_keys(model: type[BaseModel], prefix: str) -> Iterator[str]:
+def dotted_keys(model: type[BaseModel], prefix: str) -> Iterator[str]:
     for name, field in model.model_fields.items():
         yield prefix + name
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, BaseModel):
-                yield from _dotted_keys(kind, f"{prefix}{name}.")
+                yield from dotted_keys(kind, f"{prefix}{name}.")

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrock.crypto.fixedpoint import FixedPoint, Ring, ring_type
+from fedrock.crypto.sealing import CHUNK_BYTES
 from fedrock.errors import DataError
 from fedrock.federation.blocks import Block, SumBlock
 from fedrock.federation.cohort import Cohort
 from fedrock.federation.task import Arrays
 
-CHUNK_BYTES = 256 * 1024  # Small enough that encoding, masking and encrypting all happen in the cache.
 CHECK_BITS = 128  # Zeros that end each lane, and are zeros in the sum only if the masks cancelled.
 
 
@@ -32,6 +32,10 @@ class Lane:
     @property
     def size(self) -> int:
         return sum(math.prod(block.shape) for block, _ in self.blocks) + CHECK_BITS // self.bits
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.bits // 8
 
     def zeros(self) -> Ring:
         return np.zeros(self.size, ring_type(self.bits))

@@ -2,16 +2,19 @@
 
 import re
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
+from fedrock import files
+from fedrock.crypto.keys import Hex256
+from fedrock.errors import Refused, UsageError
 from fedrock.settings import Settings
 
 MAX_SITES = 1000
 MAX_ROUNDS = 9999
 
-Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 _fold = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION = re.compile(r"(\d{1,5}(?:\.\d+)?) *(s|m|h|d|w|seconds?|minutes?|min|hours?|days?|weeks?)")
@@ -26,8 +29,8 @@ class Privacy(Settings):
 class Pins(Settings):
     """Hashes of what people pass round and review outside the bundles."""
 
-    model: Sha256 | None = None
-    weights: Sha256 | None = None
+    model: Hex256 | None = None
+    weights: Hex256 | None = None
 
 
 class Plan(Settings):
@@ -70,6 +73,22 @@ class Plan(Settings):
         """How long a site has to answer a round before it is overdue."""
         ((amount, unit),) = _DURATION.findall(self.deadline)[:1]
         return timedelta(seconds=float(amount) * _SECONDS[unit[0]])
+
+    def pinned_code(self, path: Path | None) -> Path | None:
+        """The user's own model file, once it is known to be the one that the plan pins."""
+        if self.pins.model is None:
+            return path if self.pins.weights is None else None  # A draft pins nothing yet.
+        if path is None:
+            raise UsageError(
+                "The plan trains a model from the user's own file. Get that file from the server's operator, "
+                "review it, and name it under `model` in site.yaml."
+            )
+        if files.sha256(path) != self.pins.model:
+            raise Refused(
+                f"{path} is not the model file that the plan pins (SHA-256 {self.pins.model}), so it was not "
+                "run. Every site needs the same bytes: copy it again, without changing its line endings."
+            )
+        return path
 
     def as_mapping(self) -> dict[str, Any]:
         """The plan as it is written in YAML or JSON."""

@@ -94,6 +94,7 @@ class Catalogue:
 
     labels: NDArray[np.float64]
     groups: NDArray[np.str_]
+    held_out: NDArray[np.bool_] | None = None  # Labelled records that never train, if the task can tell.
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,11 @@ class Worker(ABC):
         assert predictions.truth is not None
         return scores.regression(predictions.truth, predictions.columns["prediction"])
 
+    def losses(self, state: State) -> NDArray[np.float64]:
+        """Each record's loss, in the order of `catalogue`; NaN where it has no label."""
+        predictions = self.predict(state, labelled=True)
+        return np.asarray((predictions.columns["prediction"] - predictions.truth) ** 2, np.float64)
+
     def write(self, state: State, out: Path) -> None:
         """Predict into a file. A task adds its field's formats here, chosen by the suffix of `out`."""
         columns = self.predict(state).columns
@@ -176,9 +182,9 @@ class Task(ABC, Generic[S]):
     """The server half of a task. Register a subclass under the entry point group `fedrock.tasks`."""
 
     settings_model: type[S]
-    unit: ClassVar[str]  # The record that the privacy guarantee protects, such as "depth sample".
+    unit: str  # The record that the privacy guarantee protects, such as "depth sample".
     parts: ClassVar[tuple[str, ...]] = (RECORDS,)  # The kinds of data, of which a site holds some.
-    amendable: ClassVar[tuple[str, ...]] = ()  # Settings that may change without spoiling what is learnt.
+    amendable: ClassVar[tuple[str, ...]] = ()  # Dotted keys that may change without spoiling what is learnt.
 
     def __init__(self, plan: Plan, settings: S) -> None:
         self.plan = plan
