@@ -92,11 +92,15 @@ class CustomData:
         return self._records(self._chosen).batches(np.arange(len(self)), values)
 
     def labelled(self) -> Records:
-        known = np.flatnonzero(np.isfinite(self.labels()))
+        known = np.flatnonzero(self.has_label)
         if not len(known):
             paths = ", ".join(str(source.path) for source in self._sources)
             raise DataError(f"No record in {paths} has a label. Training needs labelled data.")
         return self._records(self._chosen[known], None if self._tensors else self._scan[1][known])
+
+    @cached_property
+    def has_label(self) -> NDArray[np.bool_]:
+        return np.isfinite(self.labels())
 
     def labels(self) -> NDArray[np.float64]:
         """The mean of the known values of each record's target; NaN if it has none."""

@@ -54,7 +54,14 @@ class CustomWorker(NeuralWorker):
         return DataCheck(found.counts, notes)
 
     def catalogue(self) -> Catalogue:
-        return Catalogue(self._data.labels(), self._data.groups())
+        held_out = np.zeros(len(self._data), bool)
+        held_out[self._data.has_label] = self.trainer.held_out
+        return Catalogue(self._data.labels(), self._data.groups(), held_out)
+
+    def losses(self, state: State) -> NDArray[np.float64]:
+        losses = np.full(len(self._data), np.nan)
+        losses[self._data.has_label] = self.trainer.losses(state)
+        return losses
 
     def predict(self, state: State, *, labelled: bool = False) -> Predictions:
         """`prediction` is the class, the output's first value, or the mean of a field."""

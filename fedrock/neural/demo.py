@@ -9,7 +9,7 @@ from fedrock.federation.task import Sample
 from fedrock.records import write_csv
 
 _ROWS = 3000
-_SHALINESS = {"north": (-2.0, -0.4), "east": (-0.8, 0.8), "south": (0.4, 2.0), "blind": (-2.0, 2.0)}
+_SHALINESS = {"north": (-2.0, 0.5), "east": (-1.2, 1.2), "south": (-0.5, 2.0), "blind": (-2.0, 2.0)}
 
 
 def generate(folder: Path, seed: int) -> Sample:
@@ -26,5 +26,5 @@ def generate(folder: Path, seed: int) -> Sample:
         {name: folder / name for name in _SHALINESS if name != "blind"},
         folder / "blind",
         folder / "model.py",
-        {"rounds": 6, "training.batch": 128, "training.epochs": 2, "training.learning_rate": 0.02},
+        {"rounds": 8, "training.batch": 128, "training.epochs": 2, "training.learning_rate": 0.02},
     )

@@ -1,6 +1,7 @@
 """Per-record gradients of one weight, in the form that gives their norms and weighted sum most cheaply."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, cast, get_args
 
@@ -11,7 +12,11 @@ from torch.nn import functional, grad
 Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 Layer = nn.Linear | Convolution
 
-_WEIGHT_GRADIENT = {1: grad.conv1d_weight, 2: grad.conv2d_weight, 3: grad.conv3d_weight}
+_WEIGHT_GRADIENT: dict[int, Callable[..., Tensor]] = {
+    1: grad.conv1d_weight,
+    2: grad.conv2d_weight,
+    3: grad.conv3d_weight,
+}
 
 
 class PerRecord(Protocol):

@@ -68,7 +68,7 @@ class ModelFile:
             ) from error
 
     @cached_property
-    def _functions(self) -> dict[str, Callable[..., Any]]:
+    def _functions(self) -> Mapping[str, Callable[..., Any]]:
         """Each function that the file defines, with the plan's options that it names."""
         defined = self._run()
         for name, call in (("model", "model()"), ("dataset", "dataset(path)")):

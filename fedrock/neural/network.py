@@ -26,6 +26,7 @@ class Slot:
     index: int
     piece: Piece
     bound: float
+    rounds: int  # How many rounds of training its update holds: more than one if it has waited.
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,10 @@ class Network:
         waited, speed, bounds = self._traffic(state, pruning)
         if self.training.bits == 32:
             bounds = np.full_like(bounds, self.training.range)
-        return [Slot(i, pruning.pieces[i], float(bounds[i])) for i in pruning.choose(waited, speed)]
+        return [
+            Slot(i, pruning.pieces[i], float(bounds[i]), int(waited[i]) + 1)
+            for i in pruning.choose(waited, speed)
+        ]
 
     def blocks(self, step: int, state: State) -> list[MeanBlock]:
         """Call this for the survey too: there the sites say what the tensors of a weights file are."""
@@ -116,7 +120,7 @@ class Network:
             piece = slot.piece
             update = np.require(total.values[self.key("update", piece.name)], piece.entry.wide, "W")
             if self.training.strategy == "fedadam":
-                self._adam(after, piece, update)
+                self._adam(after, slot, update)
             key = self.key("weights", piece.entry.name)
             update += state[key].reshape(-1)[piece.span]
             after[key] = _replaced(after[key], piece, update)
@@ -163,19 +167,22 @@ class Network:
         waited += 1
         for slot in slots:
             update = total.values[self.key("update", slot.piece.name)]
-            speed[slot.index] = np.linalg.norm(update) / np.sqrt(update.size) / waited[slot.index]
+            moved = float(np.linalg.norm(update)) / update.size**0.5
+            speed[slot.index] = max(moved / slot.rounds, 1e-30)
             waited[slot.index] = 0
             # Sites' updates may cancel in the mean, so a range shrinks only by steps.
             least = max(slot.bound / 4, 1e-9)
             bounds[slot.index] = np.clip(HEADROOM * peak(update), least, self.training.range)
         return traffic
 
-    def _adam(self, state: Mutable, piece: Piece, update: NDArray[Any]) -> None:
+    def _adam(self, state: Mutable, slot: Slot, update: NDArray[Any]) -> None:
         """Reddi et al. (2021), algorithm 2; `update` becomes the server's step."""
-        key, (first, second) = SERVER_ONLY + self.key("adam", piece.name), FEDADAM_BETAS
+        key, (first, second) = SERVER_ONLY + self.key("adam", slot.piece.name), FEDADAM_BETAS
+        update /= slot.rounds
         mean, square = state.get(key, (0.0, FEDADAM_TAU**2))
         moments = np.stack([first * mean + (1 - first) * update, second * square + (1 - second) * update**2])
-        update[:] = self.training.server_learning_rate * moments[0] / (np.sqrt(moments[1]) + FEDADAM_TAU)
+        rate = self.training.server_learning_rate * slot.rounds
+        update[:] = rate * moments[0] / (np.sqrt(moments[1]) + FEDADAM_TAU)
         state[key] = moments
 
 

@@ -3,22 +3,25 @@
 import hashlib
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedrock.errors import DataError
 from fedrock.neural.data import Batch
 from fedrock.neural.gradients import Gradients
 
 
-def refuse_memory(gradients: Gradients, batch: Batch) -> None:
+def fingerprints(module: nn.Module) -> dict[str, bytes]:
+    tensors = (*module.named_buffers(), *module.named_parameters())
+    return {name: _fingerprint(tensor) for name, tensor in tensors}
+
+
+def refuse_memory(gradients: Gradients, batch: Batch, before: dict[str, bytes]) -> None:
     """Refuse a model in which one record leaves a trace that a later record's gradient could carry."""
     module = gradients.module.train()
-    tensors = dict(module.named_buffers()) | dict(module.named_parameters())
-    before = {name: _fingerprint(tensor) for name, tensor in tensors.items()}
     first, last = (tuple(part[index][None] for part in batch) for index in (0, -1))
     losses = [_seeded_losses(gradients, record) for record in (first, last, first)]
-    for name, tensor in (dict(module.named_buffers()) | dict(module.named_parameters())).items():
-        if before.get(name) != _fingerprint(tensor):
+    for name, after in fingerprints(module).items():
+        if before.get(name) != after:
             raise DataError(
                 f"The model changes `{name}` as it runs, which lets records into it without noise. "
                 "Make it a constant or a trained parameter, or set privacy=off."

@@ -66,14 +66,11 @@ class Pruning:
         """The pieces to send: first units never sent, then those that have probably drifted furthest.
 
         For each piece, `waited` counts the rounds since it was sent, and `speed` is the root mean
-        square of its change a round when it last was, or 0.
+        square of its change a round when it last was: 0 only if it never was.
         """
         # The mean keeps a unit that once stood still from waiting for ever.
-        drift = (waited + 1) * (speed + speed.mean() + np.finfo(float).tiny)
-        longest = waited.max()
-        order = sorted(
-            self._units, key=lambda unit: (speed[unit].any() or waited[unit[0]] < longest, -drift[unit].max())
-        )
+        drift = (waited + 1) * (speed + speed.mean())
+        order = sorted(self._units, key=lambda unit: (speed[unit].any(), -drift[unit].max()))
         chosen, room = [], self.budget
         for unit in order:
             size = sum(self.pieces[index].size for index in unit)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -43,14 +44,25 @@ class Trainer:
         """The exact number of training records."""
         return len(self._split[0])
 
+    @property
+    def held_out(self) -> NDArray[np.bool_]:
+        """For each record, whether it is kept for validation."""
+        return np.isin(np.arange(len(self._records)), self._split[1])
+
+    def losses(self, state: State) -> NDArray[np.float64]:
+        """The loss of the state's model on each record."""
+        modules.load(self._network, self._module, state)
+        return self._losses(np.arange(len(self._records))).double().cpu().numpy()
+
     def check(self) -> int:
         """Try the model on a few records, and return `count`."""
         if not self.count:
             raise DataError("No record is left to train on. Add data, or lower training.validation.")
         gradients = self._gradients(self._loss)
+        untouched = probe.fingerprints(self._module)
         batch = self._usable_batch(gradients)
         if self._network.plan.privacy:
-            probe.refuse_memory(gradients, batch)
+            probe.refuse_memory(gradients, batch, untouched)
             probe.refuse_mixing(gradients, batch)
         return self.count
 
@@ -150,11 +162,14 @@ class Trainer:
     def _training_batches(self, chosen: Indices) -> Iterator[Batch]:
         return self._batches(self._split[0][chosen], training=True)
 
-    def _validate(self) -> float:
+    def _losses(self, indices: Indices) -> Tensor:
         self._module.eval()
-        batches = self._batches(self._split[1])
         with torch.no_grad(), modules.mixed_precision(self._weights.device):
-            losses = torch.cat([self._weights[:0], *(self._loss(self._module, *batch) for batch in batches)])
+            losses = (self._loss(self._module, *batch) for batch in self._batches(indices))
+            return torch.cat([self._weights[:0], *losses])
+
+    def _validate(self) -> float:
+        losses = self._losses(self._split[1])
         return float(losses[losses.isfinite()].mean())
 
     def _gradients(self, loss: Loss, *, clipped: bool = False) -> Gradients:
