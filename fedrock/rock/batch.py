@@ -1,4 +1,4 @@
-"""The same work on many samples, on this machine's cores or a Dask cluster. A bad sample stops only itself."""
+"""The same work on many samples, on all cores or a Dask cluster. A bad sample stops only itself."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing

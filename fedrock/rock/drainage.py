@@ -1,7 +1,8 @@
 """Morphological drainage: how much water a ball of each radius cannot push out of the pore space.
 
 A ball's centres are the voxels farther than its radius from solid. With an inlet, only those joined to the
-first slice count. Without one, as in LBPM, all count, and the two largest invaded blobs are kept.
+first slice count. Without one, the rules are LBPM's: all centres count, distance is measured to the wall half
+a voxel nearer, a ball reaches a voxel farther, and the two largest invaded blobs are kept.
 """
 
 import math
@@ -41,22 +42,24 @@ class Drainage:
         self._squares = squares.astype(np.min_scalar_type(largest), copy=False)
         self._pore, self._axis, self._inlet = bits.pack(pore), axis, inlet
         self._threads = min(threads, _MAX_THREADS)
-        self._known: dict[int, float] = {}
+        self._wall = 0 if inlet else 0.5
+        self._known: dict[tuple[int, int], float] = {}
 
     def saturation(self, radius: float) -> float:
         """Uninvaded pore over all pore."""
-        reach = math.floor(radius**2)  # Squared distances are whole numbers, so many radii are alike.
-        if reach not in self._known:
-            self._known[reach] = 1 - self._invaded(reach) / max(1, bits.count(self._pore))
-        return self._known[reach]
+        # Squared distances are whole numbers, so many radii are alike.
+        key = math.floor((radius + self._wall) ** 2), math.floor((radius + 2 * self._wall) ** 2)
+        if key not in self._known:
+            self._known[key] = 1 - self._invaded(*key) / max(1, bits.count(self._pore))
+        return self._known[key]
 
     def saturations(self, radii: Sequence[float]) -> list[float]:
         with ThreadPoolExecutor(self._threads) as pool:
             return list(pool.map(self.saturation, radii))
 
     def curve(self) -> Curve:
-        """Shrink the ball by 5% a step from the largest, until saturation is 0.1 or the radius half a voxel."""
-        radii, radius = [], self.max_inscribed_radius
+        """Shrink the ball by 5% a step from the largest, until saturation is 0.1 or the radius 0.5."""
+        radii, radius = [], self.max_inscribed_radius - self._wall
         while radius > _LAST_RADIUS:
             radius *= _SHRINK
             radii.append(radius)
@@ -66,11 +69,11 @@ class Drainage:
         end = next((at + 1 for at, value in enumerate(found) if value <= _LAST_SATURATION), len(found))
         return Curve(tuple(radii[:end]), tuple(found[:end]))
 
-    def _invaded(self, reach: int) -> int:
+    def _invaded(self, clearance: int, reach: int) -> int:
         columns = self._squares.shape[2]
         centres = np.empty_like(self._pore)
         for start in range(0, len(centres), 16):
-            centres[start : start + 16] = bits.pack(self._squares[start : start + 16] > reach)
+            centres[start : start + 16] = bits.pack(self._squares[start : start + 16] > clearance)
         if self._inlet:
             clusters = Clusters.of(centres, columns)
             centres = clusters.keep(clusters.touching(self._axis))

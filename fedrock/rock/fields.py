@@ -61,9 +61,14 @@ def from_flow_frame(
     return values
 
 
-def field_path(image: Path, axis: int = 0) -> Path:
+def beside(image: Path, suffix: str) -> Path:
+    """Where something made from an image goes. The image may be a folder of slices, even `.`."""
     image = image.resolve() if image.name in ("", "..") else image
-    return image.with_name(f"{image.name}.velocity{axis}.safetensors")
+    return image.with_name(f"{image.name}.{suffix}")
+
+
+def field_path(image: Path, axis: int = 0) -> Path:
+    return beside(image, f"velocity{axis}.safetensors")
 
 
 def write_field(image: Path, field: Field) -> Path:

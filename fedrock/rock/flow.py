@@ -49,7 +49,8 @@ def solve(
             steps = _settle(lattice, turned, tolerance, max_steps, threads or cores())
             if not steps:
                 raise DataError(
-                    f"The flow through {volume.path} did not converge in {max_steps:,} steps. Raise --max-steps."
+                    f"The flow through {volume.path} did not converge in {max_steps:,} steps. "
+                    "Raise --max-steps."
                 )
             values = from_flow_frame({k: lattice.velocity(k) for k in range(3)}, turned, axis)
     record = FieldRecord(
@@ -78,8 +79,8 @@ def _viscosity(pore: Pores, periodic: bool) -> float:
 def _settle(lattice: Lattice, pore: Pores, tolerance: float, max_steps: int, threads: int) -> int:
     """Advance to the steady state and return the steps taken, or 0 if it was not reached.
 
-    The flow can pause at a turning point far from its limit. So it must hold still for the last quarter of the
-    run, and every slice must carry the same flux, as it does exactly in the steady state.
+    The flow can pause at a turning point far from its limit. So it must hold still for the last quarter of
+    the run, and every slice must carry the same flux, as it does exactly in the steady state.
     """
     sizes = np.count_nonzero(pore, axis=(1, 2))
     starts, history = np.cumsum(sizes) - sizes, []

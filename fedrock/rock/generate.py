@@ -40,7 +40,9 @@ def _spheres(shape: Shape, size: float, random: np.random.Generator) -> Relief:
 def _blobs(shape: tuple[int, ...], size: float, random: np.random.Generator) -> Relief:
     """Smoothed white noise of unit variance."""
     relief: Relief = ndimage.gaussian_filter(random.standard_normal(shape, np.float32), size / 5, mode="wrap")
-    return (relief - relief.mean()) / relief.std()
+    relief -= relief.mean()
+    relief /= relief.std()
+    return relief
 
 
 def _fractures(shape: Shape, size: float, random: np.random.Generator) -> Relief:

@@ -58,8 +58,11 @@ def pore_labels(
     raise DataError(f"{scan.path} {problem}. State it, or set rock.pore_label in site.yaml:{choices}")
 
 
-def select(slab: NDArray[Any], labels: list[int]) -> NDArray[np.bool_]:
-    pore: NDArray[np.bool_] = slab == labels[0]
-    for label in labels[1:]:
-        pore |= slab == label
+def gather(slabs: Iterable[NDArray[Any]], shape: tuple[int, ...], labels: list[int]) -> NDArray[np.bool_]:
+    """Where consecutive slabs have one of the labels."""
+    pore, start = np.zeros(shape, bool), 0
+    for slab in slabs:
+        for label in labels:
+            pore[start : start + len(slab)] |= slab == label
+        start += len(slab)
     return pore

@@ -30,7 +30,7 @@ def check_scan(path: Path, shape: tuple[int, ...]) -> None:
     ):
         raise DataError(
             f"{path} declares {spell(shape)} voxels. The limits are {MAX_SIDE:,} a side, "
-            f"{MAX_SLICE_VOXELS:,} a slice and {MAX_SCAN_VOXELS:,} in all. Crop it, or check that it is whole."
+            f"{MAX_SLICE_VOXELS:,} a slice and {MAX_SCAN_VOXELS:,} in all. Check it, or crop it."
         )
 
 

@@ -3,11 +3,10 @@
 import hashlib
 import logging
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import tee
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -71,20 +70,12 @@ def read_volume(path: Path | str, section: RockSection | None = None) -> Volume:
         )
     with open_scan(path, section) as scan:
         limits.check_volume(path, scan.shape)
-        kept = []
-
-        def keeping() -> Iterator[NDArray[Any]]:
-            for slab in scan.slabs():
-                kept.append(slab)
-                yield slab
-
-        counts = labels.census(scan, keeping())
-        chosen = labels.pore_labels(scan, counts, section.pore_label, in_own_folder(path))
-    pore, start = np.empty(scan.shape, bool), 0
-    while kept:
-        slab = kept.pop(0)
-        pore[start : start + len(slab)] = labels.select(slab, chosen)
-        start += len(slab)
+        # Decoding is slow enough to do once; `tee` holds each slab from the census until it is gathered.
+        counted, kept = tee(scan.slabs())
+        chosen = labels.pore_labels(
+            scan, labels.census(scan, counted), section.pore_label, in_own_folder(path)
+        )
+        pore = labels.gather(kept, scan.shape, chosen)
     return Volume(path, pore, lengths[0] if lengths else None)
 
 

@@ -42,7 +42,7 @@ def parse(text: str) -> Microns:
 
 
 def find_file(image: Path, alone: bool) -> Path | None:
-    """The text file named as the image, or as a voxel length; or the only one, for an image `alone` with it."""
+    """The text file named as the image, or as a voxel length; or the only one, if the image is `alone`."""
     folder = image if image.is_dir() else image.parent
     texts = [path for path in sorted(folder.glob("[!.]*.[tT][xX][tT]")) if "readme" not in path.stem.lower()]
     named = [path for path in texts if path.stem.lower() == image.stem.lower()]
