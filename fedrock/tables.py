@@ -8,7 +8,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -23,6 +23,7 @@ from fedrock.errors import DataError
 MAX_TABLE_BYTES = 4 * 2**30  # Of a text file, or of a workbook once unpacked.
 MAX_COLUMNS = 10_000
 MAX_LINE_CHARACTERS = 2**20
+MAX_TEXT_CHARACTERS = 500  # In a cell of a column that is read as text.
 HEAD_ROWS = 200  # The header lies within these, and they settle the separator.
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -35,6 +36,7 @@ _NAME_AND_UNIT = re.compile(r"(.+?)\s*[(\[](.*)[)\]]")
 Rows = list[list[str]]
 
 
+@lru_cache(maxsize=4 * MAX_COLUMNS)
 def key(name: str) -> str:
     """A name without what users vary: letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
@@ -46,6 +48,9 @@ class Column:
     heading: str  # As written, such as "RHOB (g/cm3)".
     name: str  # The heading without its unit.
     unit: str  # From the heading or from a row of units; empty if there is none.
+
+    def is_named(self, name: str) -> bool:
+        return key(name) in (key(self.heading), key(self.name))
 
 
 class Table:
@@ -67,15 +72,10 @@ class Table:
         """The place of a row in the file, to begin a message with."""
         return f"{self.source}, line {self._body.start + self._frame.index[row] + 1}"
 
-    def matches(self, name: str) -> list[Column]:
-        """Every column of this name, however it is spelled."""
-        wanted = key(name)
-        return [column for column in self.columns if wanted in (key(column.heading), key(column.name))]
-
     def find(self, *names: str) -> Column | None:
         """The column of the first of `names` that the table has."""
         for name in names:
-            found = self.matches(name)
+            found = [column for column in self.columns if column.is_named(name)]
             found = [column for column in found if column.heading == name] or found
             if len(found) > 1:
                 raise DataError(f"{self.source} has {len(found)} columns named {name}. Rename all but one.")
@@ -109,9 +109,16 @@ class Table:
     def text(self, column: Column | str) -> NDArray[np.str_]:
         """A column as it is written, so that 007 stays 007, less the spaces around each cell."""
         column = self.column(column) if isinstance(column, str) else column
-        cells = self._body.read(text=column.position)[column.position][self._frame.index]
+        cells = self._frame[column.position]
+        if cells.dtype.kind != "O" or cells.isna().any() or not isinstance(cells.iloc[0], str):
+            cells = self._body.read(text=column.position)[column.position][self._frame.index]
         codes, distinct = pd.factorize(cells.fillna(""))
-        return np.array([unicodedata.normalize("NFC", cell).strip() for cell in distinct], np.str_)[codes]
+        words = [unicodedata.normalize("NFC", cell).strip() for cell in distinct]
+        if max(map(len, words)) > MAX_TEXT_CHARACTERS:
+            raise DataError(
+                f"{self.source}: {column.heading} has a cell of over {MAX_TEXT_CHARACTERS} characters, the limit."
+            )
+        return np.array(words, np.str_).take(codes)
 
     def _refuse_strays(self) -> None:
         if not len(self):

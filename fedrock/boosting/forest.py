@@ -13,8 +13,8 @@ from fedrock.boosting.survey import Survey
 
 LEARNING_RATE = 1.5  # An average of trees under-fits, so it is over-applied.
 MOMENTUM = 0.3
-PRIOR_RECORDS = 30  # A node's value is drawn to its parent's as if this many more records had that value.
-EXPLORATION = 0.25  # The share of splits that ignore how useful a feature has been.
+PRIOR_RECORDS = 60  # A node's value is drawn to its parent's as if this many more records had that value.
+EXPLORATION = 0.2  # The share of splits that ignore how useful a feature has been.
 
 
 def draw(survey: Survey, merit: Floats, count: int, depth: int, random: np.random.Generator) -> Trees:

@@ -25,7 +25,9 @@ def _compiled(function: F) -> F:
 
 
 @_compiled
-def find_bins(start: int, stop: int, values: NDArray[np.float32], edges: NDArray[np.float32], bins: Bytes) -> None:
+def find_bins(
+    start: int, stop: int, values: NDArray[np.float32], edges: NDArray[np.float32], bins: Bytes
+) -> None:
     for record in range(start, stop):
         for feature in range(values.shape[1]):
             value, found = values[record, feature], np.uint64(0)
@@ -99,7 +101,14 @@ def leaf_sums(start: int, stop: int, bins: Bytes, splits: Splits, residual: Coun
 
 @_compiled
 def level_sums(
-    start: int, stop: int, bins: Bytes, coarse: Bytes, node: Bytes, nodes: int, residual: Counts, weight: Counts
+    start: int,
+    stop: int,
+    bins: Bytes,
+    coarse: Bytes,
+    node: Bytes,
+    nodes: int,
+    residual: Counts,
+    weight: Counts,
 ) -> Counts:
     sums = np.zeros((nodes, len(bins), coarse[0, MISSING] + 1, 2), np.int64)
     for record in range(start, stop):

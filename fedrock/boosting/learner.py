@@ -103,7 +103,9 @@ class Learner:
     def advance(self, step: int, state: State, total: Total) -> State:
         """This learner's part of the next state."""
         kind = self.kind(step)
-        advance = {"survey": self._survey, "spline": self._spline, "forest": self._forest}.get(kind, self._level)
+        advance = {"survey": self._survey, "spline": self._spline, "forest": self._forest}.get(
+            kind, self._level
+        )
         changes = advance(step, state, total)
         if kind in ("forest", "level") and self.plan.privacy:
             clip = self.errors.quantile(self.errors.denoise(total), CLIP_LEVEL)

@@ -16,6 +16,7 @@ from fedrock.boosting.settings import BINS, Bytes, Counts, Floats
 from fedrock.federation.task import State
 
 RECORDS_PER_THREAD = 50_000
+DRAWN_RECORDS = 1000
 
 
 class Rows:
@@ -57,7 +58,11 @@ class Rows:
         errors = self.labels - predicted
         residual = np.rint(np.clip(errors / learner.get(state, "clip"), -1, 1) * UNIT).astype(np.int64)
         if kind == "spline":
-            both = sum(self._run(kernels.normal_sums, self.bins, *spline.basis(learner.get(state, "knots")), residual))
+            both = sum(
+                self._run(
+                    kernels.normal_sums, self.bins, *spline.basis(learner.get(state, "knots")), residual
+                )
+            )
             gram = both[np.triu_indices(both.shape[1])]
             return {learner.prefix + "gram": gram, learner.prefix + "sums": both[-1]}
         weight = np.full(len(self), UNIT)
@@ -97,7 +102,26 @@ class Rows:
             return list(pool.map(lambda part: kernel(*part, *arguments), parts))
 
 
+def gap_errors(learner: Learner, state: State, level: float) -> Floats:
+    """For each feature that training hardly ever lacked: how far a prediction moves without it, at `level`.
+
+    Calibration has seen no such gap, so it says nothing of this error. The records are drawn from the survey.
+    """
+    found, count = survey.Survey(learner.model(state).counts), len(learner.features)
+    random = np.random.default_rng(0)
+    bins = found.quantile(np.arange(count), random.random((DRAWN_RECORDS, count)))
+    starts = np.array([np.append(axis.low, axis.edges[:-1]) for axis in learner.features])
+    values = np.where(random.random(bins.shape) < found.present, starts[np.arange(count), bins], np.nan)
+    whole, errors = Rows(learner, values).predict(state), np.zeros(count)
+    for feature in np.flatnonzero(found.present > 0.9):
+        without = Rows(learner, np.where(np.arange(count) == feature, np.nan, values)).predict(state)
+        errors[feature] = np.quantile(np.abs(whole - without), level)
+    return errors
+
+
 def _splits(trees: Trees) -> kernels.Splits:
     # Copies, because numba would compile again for arrays that are read-only or strided.
-    feature, cut, left = (np.array(part, order="C") for part in (trees.feature, trees.cut, trees.missing_left))
+    feature, cut, left = (
+        np.array(part, order="C") for part in (trees.feature, trees.cut, trees.missing_left)
+    )
     return feature, cut, left, trees.depth, trees.oblivious

@@ -14,7 +14,7 @@ from fedrock.boosting.survey import Survey
 KNOTS = 7
 SLOTS = KNOTS + 1  # A feature's knots, then its missing value.
 WEIGHT = 64  # A record's weights on one feature's slots are integers that add up to this.
-SHRINKAGE = 0.7  # The trees do better when the spline leaves them a trace of the main trends.
+SHRINKAGE = 0.55  # The trees do better when the spline leaves them a trace of the main trends.
 
 
 def knots(survey: Survey) -> NDArray[np.int64]:
