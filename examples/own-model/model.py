@@ -1,7 +1,5 @@
 """Porosity (PHIF) from well logs, with a small network. Every site reviews and runs this file."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from torch import nn
@@ -23,6 +21,9 @@ CURVES = {
     "RDEP": (-1, 5),  # log10 of ohm m
     "RMED": (-1, 5),  # log10 of ohm m
 }
+ALIASES = {"DTC": ("DT", "AC"), "DEN": ("RHOB",), "DENC": ("DRHO",), "NEU": ("NPHI",), "RDEP": ("RT", "ILD")}
+# A median above these means other units: percent, kg/m³ or µs/m.
+MOST = {"PHIF": 1, "NEU": 1, "DEN": 10, "DTC": 200}
 LOGARITHMIC = ("RDEP", "RMED")
 NULLS = (-9999, -999.25, -999)
 LABEL, TYPICAL, SPREAD = "PHIF", 0.15, 0.1
@@ -47,8 +48,9 @@ def loss(output, target):
 
 def dataset(path):
     """One record for each row of a well's table, or of a folder of them in order of name."""
-    path = Path(path)
-    files = sorted(f for f in path.iterdir() if f.suffix.lower() in SUFFIXES) if path.is_dir() else [path]
+    files = (
+        [f for f in sorted(path.glob("[!.~]*")) if f.suffix.lower() in SUFFIXES] if path.is_dir() else [path]
+    )
     if not files:
         raise DataError(f"{path} holds no table. Put one CSV file for each well in it.")
     logs, labels, wells, depths = map(np.concatenate, zip(*map(read_well, files), strict=True))
@@ -59,15 +61,19 @@ def dataset(path):
 
 def read_well(file):
     table = read_table(file, expect=[*CURVES, LABEL])
-    if not any(map(table.find, CURVES)):
-        raise DataError(f"{file} has none of the curves {', '.join(CURVES)}. Rename its columns.")
 
     def curve(name):
-        return table.numbers(name, NULLS) if table.find(name) else np.full(len(table), np.nan)
+        column = table.find(name, *ALIASES.get(name, ()))
+        values = table.numbers(column, NULLS) if column else np.full(len(table), np.nan)
+        if np.sum(values > MOST.get(name, np.inf)) > np.isfinite(values).sum() / 2:
+            raise DataError(f"{file}: {column.name} is too large. Convert it to the units in model.py.")
+        return values
 
     scaled = []
     for name, (low, high) in CURVES.items():
         values = np.log10(np.maximum(curve(name), 1e-3)) if name in LOGARITHMIC else curve(name)
         scaled.append(np.clip(4 * (values - low) / (high - low) - 2, -2, 2))
+    if np.isnan(scaled).all():
+        raise DataError(f"{file} has none of the curves {', '.join(CURVES)}. Rename its columns.")
     logs = np.column_stack([*np.nan_to_num(scaled), *np.isnan(scaled)])
     return logs, curve(LABEL), np.full(len(table), file.stem), curve("DEPTH")

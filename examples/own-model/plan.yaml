@@ -13,9 +13,9 @@ options:
   hidden: 32
 
 training:
-  batch: 256
+  batch: 512
   epochs: 2
-  optimizer: sgd
-  learning_rate: 0.05
-  momentum: 0.9
+  optimizer: adam
+  learning_rate: 0.02
+  decay: 0.3
   clip: 1
