@@ -47,7 +47,8 @@ class CustomWorker(NeuralWorker):
         return self._code.losses(module, *batch)
 
     def check(self) -> DataCheck:
-        found, labelled = super().check(), len(self._labelled)
+        with self._code.running("trying the model"):
+            found, labelled = super().check(), len(self._labelled)
         notes = [f"{labelled - self.trainer.count:,} records are held out for validation."]
         if unlabelled := len(self._data) - labelled:
             notes.append(f"{unlabelled:,} records have no label and are left out.")

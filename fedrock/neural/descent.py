@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -114,11 +113,10 @@ class Descent:
 
 
 def restore(tensors: Mapping[str, Tensor], saved: Arrays, prefix: str = "") -> None:
-    """Fill each tensor for which an array of its shape was saved; an amended plan may have changed them."""
+    """Fill each tensor from the saved array of its name, if there is one."""
     for name, tensor in tensors.items():
-        values = saved.get(prefix + name)
-        if values is not None and values.shape == tensor.shape:
-            tensor.copy_(as_tensor(np.asarray(values)))
+        if prefix + name in saved:
+            tensor.copy_(as_tensor(saved[prefix + name]))
 
 
 def _row(epoch: float, total: float, count: float, validation: float) -> dict[str, float]:

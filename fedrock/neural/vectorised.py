@@ -27,9 +27,7 @@ log = logging.getLogger(__name__)
 class _Trace:
     """What the model does with a record of one shape."""
 
-    outputs: dict[
-        Layer, torch.Size
-    ]  # The plain layers that run once and share their parameters with nothing.
+    outputs: dict[Layer, torch.Size]  # Of the plain layers that run once and share no parameter.
     copied: list[nn.Parameter]
     records: int  # How many fit in one pass.
 

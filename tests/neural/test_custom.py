@@ -210,6 +210,7 @@ def test_the_plans_options_reach_the_functions_that_name_them(opened):
         (["def model():\n    return nn.Linear(5, 1)\n", ROWS], "RuntimeError while computing the loss"),
         (["def model():\n    return nn.Linear(2, 2)\n", ROWS], "does not match the targets"),
         ([LINEAR, "def dataset(path):\n    return open(path / 'absent')\n"], "line 8: FileNotFoundError"),
+        ([LINEAR, ROWS, "def loss(output, target):\n    return target\n"], "while trying the model"),
         ([LINEAR, "def dataset(path):\n    return iter([])\n"], "an iterator will not do"),
         ([LINEAR, "def dataset(path):\n    return []\n"], "found no record"),
         ([LINEAR, "def dataset(path):\n    return torch.ones(3, 2)\n"], "its target is NaN"),
