@@ -46,7 +46,7 @@ def download(drop: Drop, entry: Entry, partial: Path) -> None:
 def _continue(drop: Drop, source: Path, name: str) -> None:
     size, held = source.stat().st_size, drop.size(name) or 0
     if held == size:
-        return None
+        return
     if 0 < held < size:
         with suppress(Denied):
             _write(drop, source, name, held)

@@ -20,7 +20,7 @@ class _Template(string.Template):
     delimiter = "@"  # The shell needs the dollar sign.
 
 
-def write(root: Path, out: Path, every: int = 15) -> list[Path]:
+def write(root: Path, out: Path, every: int = 15, *, slurm: bool = True) -> list[Path]:
     """Write the files that run the workspace at `root` every so many minutes."""
     if every not in INTERVALS:
         raise UsageError(f"Cron can repeat evenly only every {', '.join(map(str, INTERVALS))} minutes.")
@@ -44,6 +44,8 @@ def write(root: Path, out: Path, every: int = 15) -> list[Path]:
     written = []
     for template in sorted((resources.files("fedrock.templates") / "schedule").iterdir(), key=str):
         suffix = Path(template.name).suffix
+        if suffix == ".sbatch" and not slurm:
+            continue
         written.append(out / (unit + suffix if suffix in (".service", ".timer") else template.name))
         files.write(written[-1], _Template(template.read_text(encoding="utf-8")).safe_substitute(values))
     return written

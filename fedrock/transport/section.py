@@ -120,10 +120,16 @@ class TransportSection(DropSettings):
                 raise ValueError(f"the drop of {name} has no url")
         return sites
 
-    def drops(self, root: Path, *, pulling: bool = False, url: str | None = None) -> list[DropSettings]:
-        """The distinct drops to push to or pull from; `url` replaces them all."""
-        if url is not None:
-            return [self.beside(DropSettings(url=url).anchored(Path.cwd())).anchored(root)]
+    def overridden(self, typed: DropSettings) -> "TransportSection":
+        """The section with options from the command line. A URL there replaces every drop."""
+        merged = self.beside(typed.anchored(Path.cwd())).model_dump()
+        if typed.url:
+            return TransportSection(**merged)
+        places = {"url": self.url, "pull_url": typed.pull_url or self.pull_url}
+        return TransportSection(**merged | places, sites=self.sites)
+
+    def drops(self, root: Path, *, pulling: bool = False) -> list[DropSettings]:
+        """The distinct drops to push to or pull from."""
         found: dict[str | None, DropSettings] = {}
         for drop in (self, *map(self.beside, self.sites.values())):
             if pulling and drop.pull_url:

@@ -12,6 +12,7 @@
 ##SBATCH --gpus-per-node=4
 set -euo pipefail
 
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
 python=@{python}
 cd @{workspace}
 fedrock=("$python" -P -m fedrock.cli)
@@ -29,7 +30,7 @@ rock)
   scheduler="tcp://$SLURMD_NODENAME:${FEDROCK_PORT:-8786}"
   trap 'kill $(jobs -p)' EXIT
   "$python" -P -m dask scheduler --host "$scheduler" --no-dashboard --dashboard-address 127.0.0.1:0 &
-  srun "$python" -P -m dask worker "$scheduler" --no-dashboard --nthreads 1 &
+  srun "$python" -P -m dask worker "$scheduler" --no-dashboard --nthreads "$SRUN_CPUS_PER_TASK" &
   "${fedrock[@]}" rock characterize --scheduler "$scheduler"
   "${fedrock[@]}" rock flow --scheduler "$scheduler"
   ;;

@@ -69,7 +69,7 @@ def test_a_secret_or_pin_is_never_offered_to_another_account():
     _, north, south = shared.drops(ROOT)
     assert (north.password_file, north.fingerprint) == (ROOT / "secret", PIN)
     assert (south.password_file, south.fingerprint, south.timeout) == (None, None, 5)
-    assert shared.drops(ROOT, url="sftp://me@elsewhere/x")[0].password_file is None
+    assert shared.overridden(section(url="sftp://me@elsewhere/x")).drops(ROOT)[0].password_file is None
 
 
 def test_settings_without_a_url_are_the_defaults_of_every_site():
@@ -83,7 +83,7 @@ def test_a_folder_in_the_settings_is_relative_to_the_workspace_and_a_typed_one_t
     both = section(url="out", pull_url="in", sites={"north": "out"})
     assert [drop.url for drop in both.drops(ROOT)] == [str(ROOT / "out")]
     assert both.drops(ROOT, pulling=True)[0].url == str(ROOT / "in")
-    assert both.drops(ROOT, url="stick")[0].url == str(Path.cwd() / "stick")
+    assert [drop.url for drop in both.overridden(section(url="stick")).drops(ROOT)] == [str(Path.cwd() / "stick")]
 
 
 def test_a_password_file_from_notepad_is_read(tmp_path):
