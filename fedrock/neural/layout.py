@@ -102,17 +102,17 @@ class Layout(Settings):
                 continue
             raise DataError(f"{source} do not fit the model: {problem}. Use weights saved from this model.")
 
-    def describe(self, unsettled: "Layout") -> NDArray[np.int64]:
+    def describe(self, unsettled: "Layout") -> NDArray[np.float64]:
         """For each entry of a weights file: its role in this model, and the entry that it is tied to."""
         position = {entry.name: index for index, entry in enumerate(unsettled.entries)}
         own = dict(self.named())
         rows = [(own[entry.name].role, position[own[entry.name].name]) for entry in unsettled.entries]
-        return np.array(rows, np.int64)
+        return np.array(rows, np.float64)
 
     def settle(self, description: NDArray[Any]) -> "Layout":
         """Apply the mean of the sites' descriptions."""
-        rows = description.astype(int)
-        if (description != rows).any():
+        rows = np.rint(description).astype(int)
+        if np.abs(description - rows).max() > 1e-6:
             raise DataError(
                 "The sites' models disagree on which tensors are trained. "
                 "Make the model file build the same model on every machine, and start again."

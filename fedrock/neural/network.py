@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrock.errors import UsageError
-from fedrock.federation.blocks import RECORDS, Block, MeanBlock, Spend, SumBlock
+from fedrock.federation.blocks import RECORDS, MeanBlock, Spend
 from fedrock.federation.plan import Plan
 from fedrock.federation.task import SERVER_ONLY, Arrays, State, Total
-from fedrock.neural.layout import LOCAL, Entry, Layout, Role
+from fedrock.neural.layout import LOCAL, MAX_TENSORS, Entry, Layout, Role
 from fedrock.neural.pruning import HEADROOM, Piece, Pruning
 from fedrock.neural.settings import Training
 
@@ -84,14 +84,13 @@ class Network:
             for i in pruning.choose(waited, speed)
         ]
 
-    def blocks(self, step: int, state: State) -> list[Block]:
+    def blocks(self, step: int, state: State) -> list[MeanBlock]:
         """Call this for the survey too: there the sites say what the tensors of a weights file are."""
         layout = self.layout(state)
         if step == 0:
-            # No record can change what the tensors are, so the clip is 0: no noise and no charge.
-            roles = SumBlock(self.key("roles"), (len(layout.entries), 2), spend="", clip=0, part=self.part)
+            roles = MeanBlock(self.key("roles"), (len(layout.entries), 2), MAX_TENSORS, self.part, 64)
             return [] if layout.settled else [roles]
-        blocks: list[Block] = []
+        blocks = []
         for slot in self.slots(state):
             name, shape = slot.piece.name, (slot.piece.size,)
             blocks.append(
@@ -113,7 +112,7 @@ class Network:
         if not blocks or blocks[0].name not in total.values:
             return dict(state)
         if step == 0:
-            return self._settle(state, total.values[self.key("roles")] / total.holders[self.part])
+            return self._settle(state, total.values[self.key("roles")])
         slots, after = self.slots(state), dict(state)
         if self.training.compressed:
             after[self.key("traffic")] = self._observe(state, slots, total)

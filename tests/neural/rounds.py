@@ -93,5 +93,5 @@ def federate(net, build, sites, loss=squared, noise=None, state=None):
             for lane, ring in sums:
                 ring += np.concatenate(list(lane.encode(sent.values, weights[RECORDS])))
         values = {key: value for lane, ring in sums for key, value in lane.decode(ring).items()}
-        state = net.advance(step, state, Total(values, {}, {}, {RECORDS: len(sites)}))
+        state = net.advance(step, state, Total(values, {}, {}, {}))
     return state, list(memories.values())
