@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,18 @@ from fedrock.cli.terminal import printable
 ANY_PATH = click.Path(path_type=Path)
 EXISTING = click.Path(exists=True, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+def _passphrase(_ctx: click.Context, _param: click.Parameter, wanted: bool) -> str | None:
+    from fedrock.crypto.vault import given_passphrase
+
+    passphrase = given_passphrase()
+    if passphrase or not wanted:
+        return passphrase
+    if not sys.stdin.isatty():
+        raise click.UsageError("Without a terminal, set FEDROCK_PASSPHRASE_FILE to a file with the passphrase.")
+    return str(click.prompt("Passphrase for the keys", hide_input=True, confirmation_prompt=True, err=True))
 
 
 def _changes(_ctx: click.Context, _param: click.Parameter, assignments: tuple[str, ...]) -> dict[str, Any]:
@@ -23,6 +36,12 @@ def _changes(_ctx: click.Context, _param: click.Parameter, assignments: tuple[st
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+passphrase_option = click.option(
+    "--passphrase",
+    is_flag=True,
+    callback=_passphrase,
+    help="Ask for a passphrase to seal the keys. FEDROCK_PASSPHRASE_FILE gives one without asking.",
+)
 set_option = click.option(
     "--set",
     "changes",

@@ -62,7 +62,7 @@ def parse_mapping(text: str, source: str) -> dict[str, Any]:
 
 
 def dump(content: Mapping[str, Any]) -> str:
-    return yaml.safe_dump(dict(content), default_flow_style=None, sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(dict(content), sort_keys=False, allow_unicode=True)
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:

@@ -78,3 +78,30 @@ class TinyWorker(Worker):
 
     def local_model(self, state, memory):
         return {**state, "slope": memory["slope"]} if memory else None
+
+
+class TwoPartTask(TinyTask):
+    """Every site holds `logs`; one whose file is named north.csv holds `seismic` too."""
+
+    parts = ("logs", "seismic")
+
+    def steps(self):
+        return [Step("sum", tuple(Spend(part, 1, part) for part in self.parts))] * (self.plan.rounds + 1)
+
+    def blocks(self, step, state):
+        return [SumBlock(part, (1,), part, part=part) for part in self.parts]
+
+    def advance(self, step, state, total):
+        return {**state, **total.values, "holders": np.array(list(total.holders.values()))}
+
+    def worker(self, local):
+        return TwoPartWorker(self.settings, local)
+
+
+class TwoPartWorker(TinyWorker):
+    def check(self):
+        held = ("logs", "seismic") if self.local.data[0].name == "north.csv" else ("logs",)
+        return DataCheck(dict.fromkeys(held, len(self.rows())))
+
+    def contribute(self, job):
+        return Contribution({part: np.array([len(self.rows())]) for part in job.counts})

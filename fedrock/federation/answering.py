@@ -3,16 +3,13 @@
 import math
 import shutil
 import time
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from fedrock.bundle import arrays
-from fedrock.bundle.writer import Stream
 from fedrock.errors import DataError
 from fedrock.federation import outgoing, release, states
 from fedrock.federation.account import Account
-from fedrock.federation.lanes import lay_out
 from fedrock.federation.messages import Answer
 from fedrock.federation.party import Summary
 from fedrock.federation.secure_sum import SecureSum
@@ -35,7 +32,7 @@ class Answering:
 
     def answer(self, worker: Worker, *, recount: bool) -> Path:
         """Write this site's bundle for the open round."""
-        secure_sum = self.secure_sum  # A global bundle that cannot be used costs nothing.
+        secure_sum = self.secure_sum()  # A global bundle that cannot be used costs nothing.
         # Charge first: a crash may waste budget, but never releases an uncharged bundle.
         entry = (
             self.account.paid(self.opened.digest)
@@ -47,28 +44,25 @@ class Answering:
             values: Arrays = arrays.load(self.site.contribution_path(first.round))
         else:
             values = self._contribute(worker, first)
-        answer = Answer(
+        answer, start = self.header(entry), time.perf_counter()
+        stored = outgoing.store(self.site, answer, partial(secure_sum.protect, answer, values, self.site.keys))
+        self._record(protection_seconds=time.perf_counter() - start, bytes=stored.stat().st_size)
+        return stored
+
+    def secure_sum(self) -> SecureSum:
+        blocks = self.task.blocks(self.message.step, self.state)
+        return SecureSum(self.message.charter, self.opened.digest, self.message.members, blocks)
+
+    def header(self, entry: Entry) -> Answer:
+        return Answer(
             sender=self.site.name,
             fingerprint=self.message.fingerprint,
             round=self.message.round,
             answers=self.opened.digest,
             count=entry.balance.counts or {},
-            charge=first.charge,
+            charge=self.source(entry).charge,
             entries=self.account.to_send(entry),
         )
-        start = time.perf_counter()
-        stored = outgoing.store(self.site, answer, self.streams(secure_sum, answer, values))
-        self._record(protection_seconds=time.perf_counter() - start, bytes=stored.stat().st_size)
-        return stored
-
-    @property
-    def secure_sum(self) -> SecureSum:
-        lanes = lay_out(self.task.blocks(self.message.step, self.state), self.message.members)
-        return SecureSum(self.message.charter, self.opened.digest, lanes)
-
-    def streams(self, secure_sum: SecureSum, answer: Answer, values: Arrays) -> Callable[[bytes], list[Stream]]:
-        weights = self.message.members.weights(self.site.name)
-        return lambda secret: secure_sum.protect(answer, values, weights, self.site.keys, secret)
 
     def source(self, entry: Entry) -> Entry:
         """The charge under which the contribution that `entry` sends was made."""
@@ -78,14 +72,15 @@ class Answering:
 
     def job(self, entry: Entry, scratch: Path | None = None) -> Job:
         kept = self.site.memory_round(self.message.step, self.message.charter.started)
+        counts = self.account.counts(entry.balance.counts or {})
         return Job(
             step=self.message.step,
             state=self.state,
-            counts=self.account.counts(entry.balance.counts or {}),
+            counts=counts,
             mechanisms={mechanism.name: mechanism for mechanism in entry.charge},
             memory={} if kept is None else arrays.load(self.site.memory_path(kept)),
             scratch=scratch,
-            weights=self.message.members.weights(self.site.name),
+            weights={part: self.message.members.weight(self.site.name, part) for part in counts},
         )
 
     def _contribute(self, worker: Worker, entry: Entry) -> Arrays:

@@ -30,6 +30,8 @@ class Cohort:
     def records(self, part: str) -> int:
         return sum(self.counts[site][part] for site in self.holders(part))
 
-    def weights(self, site: str) -> dict[str, float]:
-        """The site's n_k/n for each part that it holds."""
-        return {part: count / self.records(part) for part, count in self.counts.get(site, {}).items()}
+    def weight(self, site: str, part: str) -> float:
+        """The site's n_k/n. The survey comes before the counts, so there all sites weigh the same."""
+        if self.step == 0:
+            return 1 / len(self.sites)
+        return self.counts[site][part] / self.records(part) if site in self.holders(part) else 0.0

@@ -47,11 +47,12 @@ class _Party:
         if self.budget and mechanism:
             self.budget = replace(self.budget, spent=tally([mechanism]))
 
-    def contribute(self, cohort: Cohort, state: State, weights: Mapping[str, float]) -> Arrays:
+    def contribute(self, cohort: Cohort, state: State, name: str) -> Arrays:
         if self.budget:
             self.price = price_step(self.task, cohort, self.counts, self.budget, self.price.pace)
             self.budget = replace(self.budget, spent=tally([*self.budget.spent, *self.price.mechanisms]))
         mechanisms = {mechanism.name: mechanism for mechanism in self.price.mechanisms}
+        weights = {part: cohort.weight(name, part) for part in self.counts}
         job = Job(cohort.step, state, self.counts, mechanisms, self.memory, weights=weights)
         contribution = release.contribute(self.task, self.worker, job)
         self.memory = contribution.memory
@@ -79,10 +80,9 @@ def train(
         blocks = task.blocks(step, shown)
         sums = [(lane, lane.zeros()) for lane in lay_out(blocks, cohort)]
         for name, party in parties.items():
-            shares = cohort.weights(name)
-            values = party.contribute(cohort, shown, shares)
+            values = party.contribute(cohort, shown, name)
             for lane, ring in sums:
-                ring += np.concatenate(list(lane.encode(values, shares.get(lane.part, 0))))
+                ring += np.concatenate(list(lane.encode(values, cohort.weight(name, lane.part))))
         summed = {name: value for lane, ring in sums for name, value in lane.decode(ring).items()}
         charges = [party.price.mechanisms for party in parties.values()]
         state = task.advance(step, state, release.total(task, blocks, summed, cohort, counts, charges))

@@ -8,7 +8,6 @@ from typing import Any
 from fedrock.errors import DataError, Refused, Waiting
 from fedrock.federation import drafting, release
 from fedrock.federation.inbox import Inbox
-from fedrock.federation.lanes import lay_out
 from fedrock.federation.messages import Answer, Global, Signed
 from fedrock.federation.secure_sum import SecureSum
 from fedrock.federation.server_folder import ServerFolder
@@ -62,7 +61,7 @@ def advance(
     """The next state, and the seconds of that which were the task's own."""
     charter, step, cohort = opened.message.charter, opened.message.step, opened.message.members
     blocks = task.blocks(step, public(state))
-    secure_sum = SecureSum(charter, opened.digest, lay_out(blocks, cohort))
+    secure_sum = SecureSum(charter, opened.digest, cohort, blocks)
     for signed in answers.values():
         secure_sum.check(signed)
     private = drafting.paillier_key(server, charter.paillier) if charter.paillier else None

@@ -48,7 +48,8 @@ def send(account: Account, stored: Path) -> Path:
             signature = max(present, key=lambda path: path.stat().st_mtime)
             note = f"approved by {approval.approver(stored, signature, keys)}"
             files.copy(signature, approval.signature_path(stored))
-        account.enter("release", round=signed.message.round, bundle=signed.digest, note=note)
+        paying = signed.message.entries[-1]
+        account.enter("release", round=paying.round, pays=paying.index, bundle=signed.digest, note=note)
     published = site.publish(stored)
     for path in (*signatures, waiting):
         path.unlink(missing_ok=True)

@@ -62,8 +62,12 @@ def total(
     parts = [part for part in task.parts if known.holders(part)]
     held = [block for block in blocks if block.part in parts]
     added = [sigmas(held, charge) for charge in charges]
+    sums = {block.name: values[block.name] for block in held}
+    for block in held:
+        if cohort.step == 0 and not isinstance(block, SumBlock):  # Sites without the part sent zeros.
+            sums[block.name] *= len(cohort.sites) / len(known.holders(block.part))
     return Total(
-        values={block.name: values[block.name] for block in held},
+        values=sums,
         sigma={
             block.name: math.hypot(*(sigma.get(block.name, 0) for sigma in added))
             for block in held
@@ -77,7 +81,7 @@ def total(
 def _check_paid(task: Task[Any], job: Job, blocks: Sequence[Block]) -> None:
     steps = task.steps()
     plain = {spend.name for spend in steps[job.step].spends if spend.schedule is None} & set(job.mechanisms)
-    trained = any(spend.schedule for step in steps[: job.step + 1] for spend in step.spends)
+    trained = any(spend.schedule for step in steps for spend in step.spends)
     for block in blocks:
         if not (block.spend in plain if isinstance(block, SumBlock) else trained):
             raise FedrockError(f"The task {task.plan.task} declares no spend for its block `{block.name}`.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from fedrock.crypto import masks, paillier, sealing
 from fedrock.crypto.fixedpoint import Ring, ring_type
 from fedrock.crypto.keys import Keys
 from fedrock.errors import DataError
+from fedrock.federation.blocks import Block
 from fedrock.federation.charter import Charter
-from fedrock.federation.lanes import Lane
+from fedrock.federation.cohort import Cohort
+from fedrock.federation.lanes import Lane, lay_out
 from fedrock.federation.messages import Answer, Signed
 from fedrock.federation.task import Arrays
 
@@ -26,17 +29,20 @@ class SecureSum:
 
     charter: Charter
     answers: str
-    lanes: Sequence[Lane]
+    cohort: Cohort
+    blocks: Sequence[Block]
 
-    def protect(
-        self, answer: Answer, values: Arrays, weights: Mapping[str, float], keys: Keys, secret: bytes
-    ) -> list[Stream]:
+    @cached_property
+    def lanes(self) -> list[Lane]:
+        return lay_out(self.blocks, self.cohort)
+
+    def protect(self, answer: Answer, values: Arrays, keys: Keys, secret: bytes) -> list[Stream]:
         """The tensors of a site's bundle. `secret` is the payload key, or the seed of the randomisers."""
         modulus, site = self.charter.paillier, answer.sender
         streams = [] if modulus else [payload.wrapped(secret, [self.charter.server.sealing], answer.context)]
         for lane in self._lanes_of(site):
             peers = {peer: self.charter.roster[peer].keys.masking for peer in lane.senders if peer != site}
-            plain = lane.encode(values, weights.get(lane.part, 0))
+            plain = lane.encode(values, self.cohort.weight(site, lane.part))
             chunks = masks.masked(plain, site, keys.masking, peers, f"fedrock 1 mask {self.answers} {lane.name}")
             if modulus:
                 encrypted = paillier.encrypt(self._packing(lane), chunks, secret, f"fedrock 1 {lane.name}")

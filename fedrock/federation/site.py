@@ -82,7 +82,10 @@ class Site(SiteFolder):
         for path in paths:
             if not path.exists():
                 raise DataError(f"{path} does not exist. Mount it, or correct `data` in {self.settings_file}.")
-        return Local(paths, plan.pinned_code(self.path(chosen.model) if chosen.model else None), chosen.sections)
+        return Local(paths, self.code(plan), chosen.sections)
+
+    def code(self, plan: Plan) -> Path | None:
+        return plan.pinned_code(self.path(self.settings.model) if self.settings.model else None)
 
     def worker(self, task: Task[Any]) -> Worker:
         return task.worker(self.local(task.plan))
@@ -115,7 +118,7 @@ class Site(SiteFolder):
             account.check_unit()
             self.settings.policy.check_size(charter.plan, charter.sites)
             data = self.check(charter.plan, allow_no_privacy=allow_no_privacy)
-            Answering(account).secure_sum  # noqa: B018 (Proves that the state opens and fits the plan.)
+            Answering(account).secure_sum()  # The state must open, and fit the plan.
             commitment = Commitment(charter, account.task.unit, account.task.parts, data)
             confirm(commitment)
             if self.issued() and not self.charter.is_kin(charter):

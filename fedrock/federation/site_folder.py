@@ -104,6 +104,10 @@ class SiteFolder(Party):
     def memory_path(self, number: int) -> Path:
         return self.folder(number) / "memory.safetensors"
 
+    def model_path(self, kind: str) -> Path:
+        """The site's `twin` or `personal` model."""
+        return self.root / "models" / f"{kind}.safetensors"
+
     def memory_round(self, before: int, started: int) -> int | None:
         """The last round since training `started` in which this site took a step `before` the given one."""
         rounds = [each.round for each in self.summaries() if each.step < before and each.round >= started]

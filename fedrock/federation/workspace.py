@@ -32,7 +32,7 @@ class Workspace:
     @staticmethod
     def make_folders(root: Path) -> None:
         """Begin a workspace. Its settings file, written last, is what completes it."""
-        if any((root / f"{role}.yaml").exists() for role in ROLES):
+        if is_workspace(root):
             raise UsageError(f"{root} is a workspace already. Name a new folder; nothing was changed.")
         for box in ("inbox", "outbox"):
             (root / box).mkdir(parents=True, exist_ok=True)
@@ -64,6 +64,10 @@ class Workspace:
         from filelock import FileLock
 
         return FileLock(self.root / ".lock", timeout=0)
+
+
+def is_workspace(root: Path) -> bool:
+    return any((root / f"{role}.yaml").exists() for role in ROLES)
 
 
 def role_of(root: Path) -> str:

@@ -27,7 +27,8 @@ def own_epsilon(releases: Sequence[Gaussian], delta: float) -> float:
     return epsilon([release.model_copy(update={"noise": release.added}) for release in releases], delta)
 
 
-def tight_epsilon(releases: Sequence[Gaussian], delta: float) -> float:
+@functools.lru_cache(maxsize=64)
+def tight_epsilon(releases: tuple[Gaussian, ...], delta: float) -> float:
     """The tighter bound from the privacy loss distribution, which is shown but decides nothing."""
     from dp_accounting.pld import PLDAccountant
 

@@ -42,6 +42,7 @@ class Entry(Link):
     step: int | None = None
     answers: Hex256 | None = None  # The global bundle.
     repeats: int | None = None  # The round whose contribution is masked again.
+    pays: int | None = None  # For a release: the index of the entry that pays for it.
     bundle: Hex256 | None = None
     charge: tuple[Mechanism, ...] = ()
     note: str = ""
