@@ -10,6 +10,7 @@ from fedrock.porosity.seismic.patches import Patches
 from fedrock.porosity.seismic.shape import PatchShape
 
 MAX_SIDE = 4096
+FULL_SCALE = 3.0  # White, in RMS amplitudes: where displays usually clip.
 SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".npy")
 
 
@@ -31,7 +32,7 @@ def read_patch(path: Path, shape: PatchShape) -> Patches:
     if not np.isfinite(patch).all():
         raise DataError(f"{path} holds NaN or infinity. Save it with zeros for dead samples.")
     if pixels.dtype.kind == "u":
-        patch -= (256**pixels.itemsize - 1) / 2
+        patch = FULL_SCALE * (patch / np.float32((256**pixels.itemsize - 1) / 2) - 1)
     return patch
 
 

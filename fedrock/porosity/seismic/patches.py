@@ -1,12 +1,25 @@
 """Cutting patches of amplitudes, [samples, traces], each centred on the point that it describes."""
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 
+from fedrock.errors import DataError
 from fedrock.porosity.seismic.shape import PatchShape
 from fedrock.porosity.seismic.survey import Indices, Survey
 
+MAX_PATCH_BYTES = 16 * 2**30  # Of all a site's patches, which are held in memory.
+
 Patches = NDArray[np.float32]
+
+
+def require_room(count: int, shape: PatchShape, source: Path) -> None:
+    if 4 * count * shape.samples * shape.traces > MAX_PATCH_BYTES:
+        raise DataError(
+            f"{source} takes the patches past {MAX_PATCH_BYTES >> 30} GiB, the limit. "
+            "Use fewer wells, or a plan with a smaller patch."
+        )
 
 
 def windows(panel: NDArray[np.float32], shape: PatchShape) -> Patches:

@@ -28,6 +28,7 @@ class SeismicSection(Settings):
     patch_labels: Patterns = ("labels.*", "patches.*")
 
     bytes: HeaderBytes = HeaderBytes()
+    balance: bool = True  # Divide each survey by its typical amplitude, since gains are arbitrary.
     gain: float = 1.0  # Multiplies every amplitude; a negative one reverses the polarity.
     velocity_kind: Literal["interval", "rms", "average"] = "interval"
     depth_unit: Literal["m", "ft"] = "m"  # Of checkshots, tracks and velocities that state none.

@@ -15,13 +15,14 @@ from numpy.typing import NDArray
 
 from fedrock.errors import DataError, UsageError
 from fedrock.files import atomic
-from fedrock.porosity.seismic.section import HeaderBytes
+from fedrock.porosity.seismic.section import HeaderBytes, SeismicSection
 
 MAX_TRACES = 50_000_000
 MAX_SAMPLES = 65_535
 _FORMAT_BYTES = slice(3224, 3226)
 _FORMATS = {1, 2, 3, 5, 6, 8, 9, 10, 11, 12, 16}  # The sample formats that segyio decodes.
 _IEEE_FLOAT = 5
+_PROBED, _GOLDEN = 500, (5**0.5 - 1) / 2
 _CUBE_FILL = 0.2  # A crooked line has inline and crossline numbers too, but fills little of their grid.
 _JUMP = 5.0  # A step this many times the usual one starts a new line.
 
@@ -64,6 +65,19 @@ class Survey:
         from scipy.signal import resample_poly
 
         return np.asarray(resample_poly(panel, ratio.numerator, ratio.denominator, axis=0), np.float32)
+
+    @cached_property
+    def loudness(self) -> float:
+        """The median RMS amplitude of the live samples of traces spread over the survey."""
+        # An irrational stride, so that the traces do not all fall on one crossline of a cube.
+        panel = self.read(np.unique(np.arange(_PROBED) * _GOLDEN % 1 * self.size // 1).astype(np.int64))
+        live = np.count_nonzero(panel, axis=0)
+        if not live.any():
+            raise DataError(f"{self.path} holds only zeros. Export it again with its amplitudes.")
+        return float(np.sqrt(np.median(np.square(panel, dtype=float).sum(axis=0)[live > 0] / live[live > 0])))
+
+    def gain(self, section: SeismicSection) -> float:
+        return section.gain / self.loudness if section.balance else section.gain
 
     def nearest(self, points: NDArray[np.float64]) -> tuple[NDArray[np.float64], Indices]:
         """For each map point, the distance to the nearest trace and that trace."""

@@ -48,6 +48,9 @@ INSTITUTIONS = {
 }
 
 
+BLIND = Institution(wells=12)
+
+
 def generate(folder: Path, name: str, institution: Institution, seed: int) -> Path:
     """Write wells NAME-01, NAME-02 and so on into `folder`, each on a short line of its own."""
     rng = np.random.default_rng([seed, *name.encode()])

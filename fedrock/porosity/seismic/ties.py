@@ -1,6 +1,7 @@
 """Well ties: from measured depth to a trace and a two-way time, and logs blocked to the seismic sampling."""
 
 import re
+import unicodedata
 from bisect import bisect_left
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,12 @@ from scipy.interpolate import PchipInterpolator
 
 from fedrock.errors import DataError
 from fedrock.porosity.seismic.survey import Indices
+from fedrock.porosity.wells import units
+from fedrock.porosity.wells.curves import NULLS
 from fedrock.tables import Column, Table, key, read_table
 
 Values = NDArray[np.float64]
 
-FOOT = 0.3048
 VELOCITIES = (1000.0, 8000.0)  # m/s: a range far narrower than the factor between s and ms.
 GAP = 1.5  # A step this many times the log's usual one is a gap.
 
@@ -23,7 +25,7 @@ _DEPTH = ("MD", "measured depth", "depth", "DEPT")
 _TWO_WAY = ("TWT", "TWTT", "two way time", "time")
 _ONE_WAY = ("OWT", "one way time")
 _X, _Y, _Z = ("X", "easting", "UTM X"), ("Y", "northing", "UTM Y"), ("TVDSS", "Z")
-_METRES = {"m": 1.0, "meters": 1.0, "metres": 1.0, "ft": FOOT, "f": FOOT, "feet": FOOT}
+_KINDS = re.compile(r"well|logs?|td|checkshots?|tracks?|deviation|survey")
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def read_track(path: Path, depth_unit: str = "m") -> Track:
 def from_velocities(times: Values, velocities: Values, kind: str, source: Path, unit: str = "m") -> TimeDepth:
     """Depth below the datum from one trace of a velocity cube sampled in two-way time."""
     known = (velocities > 0) & (times > 0)
-    times, speeds = times[known], velocities[known] * _METRES[unit]
+    times, speeds = times[known], velocities[known] * units.parse(unit).size
     if len(speeds) and np.median(speeds) < VELOCITIES[1] / 1000:
         speeds = speeds * 1000
     if not len(speeds) or not VELOCITIES[0] <= np.median(speeds) <= VELOCITIES[1]:
@@ -139,16 +141,14 @@ def block(samples: Indices, values: Values, gaps: Indices) -> tuple[Indices, Val
     """
     cells, first, sizes = np.unique(samples, return_index=True, return_counts=True)
     means = np.bincount(np.searchsorted(cells, samples), values) / sizes
-    whole = (cells >= 0) & np.isfinite(means)
-    for ends in gaps:
-        whole &= ~np.isin(cells, ends)
+    whole = (cells >= 0) & np.isfinite(means) & ~np.isin(cells, gaps)
     return (first + sizes // 2)[whole], means[whole]
 
 
-def named_for(path: Path, well: str) -> bool:
-    """Whether a file's name holds the well's as whole words, as F02-1_TD.txt holds F02-1 but not F02."""
-    words = [re.findall(r"[^\W_]+", text.casefold()) for text in (well, path.stem)]
-    return bool(words[0]) and f" {' '.join(words[0])} " in f" {' '.join(words[1])} "
+def well_key(name: str) -> str:
+    """What names the well in a file's name: F02-1_TD, f02_1 logs and F02-1 all have one key."""
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold())
+    return " ".join([word for word in words if not _KINDS.fullmatch(word)] or words)
 
 
 def _bare(table: Table) -> bool:
@@ -165,14 +165,14 @@ def _exactly(table: Table, *names: str) -> tuple[Column, ...]:
 
 
 def _numbers(table: Table, column: Column) -> Values:
-    return table.numbers(column, nulls=(-999, -999.25, -9999))
+    return table.numbers(column, NULLS)
 
 
 def _metres(table: Table, column: Column, default: str) -> Values:
-    unit = key(column.unit) or default
-    if unit not in _METRES:
+    unit = units.parse(column.unit or default)
+    if unit.quantity != "length":
         raise DataError(f"{table.source}: {column.name} is in {column.unit}. Give it in m or ft.")
-    return _numbers(table, column) * _METRES[unit]
+    return _numbers(table, column) * unit.size
 
 
 def _longest_rise(values: Values) -> Indices:

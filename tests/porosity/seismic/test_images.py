@@ -15,7 +15,7 @@ GREY = np.arange(12 * 7, dtype=np.uint8).reshape(12, 7)
 )
 def test_a_grey_image_gives_its_middle_about_mid_grey(tmp_path, name, mode):
     Image.fromarray(GREY).convert(mode).save(tmp_path / name)
-    assert np.array_equal(read_patch(tmp_path / name, SHAPE), GREY[2:10, 2:5] - 127.5)
+    assert read_patch(tmp_path / name, SHAPE) == pytest.approx(3 * (GREY[2:10, 2:5] / 127.5 - 1))
 
 
 def test_floats_are_amplitudes_as_they_stand(tmp_path):

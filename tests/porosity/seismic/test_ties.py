@@ -37,7 +37,7 @@ def test_checkshots_in_any_usual_form_give_the_same_times(tmp_path, text):
         ("0 0\n1000 30\n", "no velocity"),
         ("0 3\n1000 2\n2000 1\n", "must rise"),
         ("0 0 0\n1000 970 1\n", "Add a row of column names"),
-        ("MD (km),TWT\n0,0\n1,1\n", "m or ft"),
+        ("MD (s),TWT\n0,0\n1,1\n", "m or ft"),
     ],
 )
 def test_unclear_checkshots_are_refused(tmp_path, text, cause):
@@ -70,10 +70,10 @@ def test_each_kind_of_velocity_gives_the_layers_times(kind, scale):
 
 
 @pytest.mark.parametrize(
-    ("name", "matches"), [("F02-1_TD.txt", True), ("td f02_1.csv", True), ("F02-11_TD.txt", False)]
+    ("name", "matches"), [("F02-1_TD.txt", True), ("td f02_1.csv", True), ("F02-1-ST2_TD.txt", False)]
 )
-def test_a_file_is_matched_to_a_well_by_whole_words(name, matches):
-    assert ties.named_for(Path(name), "F02-1") == matches
+def test_a_file_is_matched_to_a_well_by_its_name(name, matches):
+    assert (ties.well_key(Path(name).stem) == ties.well_key("F02-1")) == matches
 
 
 def blocked(depths, values):

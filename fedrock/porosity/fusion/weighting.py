@@ -1,0 +1,65 @@
+"""Inverse-variance weights and intervals, from histograms of errors on wells that never train."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from fedrock.boosting.intervals import BINS, ErrorHistogram
+from fedrock.boosting.settings import Floats
+from fedrock.federation.task import State, Total
+from fedrock.porosity.fusion.settings import LOGS, PAIRS, SEISMIC
+
+SMALL = 1e-8
+_LEVEL = 0.9  # A variance is read from the interval of this level.
+_SPREAD_LIMITS = (0.1, 5.0)
+
+
+def inverse_variance(trees: Floats | float, network: Floats) -> Floats:
+    """The trees' share of the blend, from the two variances."""
+    first, second = 1 / (trees + SMALL), 1 / (network + SMALL)
+    return first / (first + second)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Each histogram's name is also that of its spend and of its place in the state."""
+
+    trees: ErrorHistogram
+    network: ErrorHistogram
+    spread: ErrorHistogram  # Of the network's own doubt, as a standard deviation.
+    fused: ErrorHistogram
+
+    @classmethod
+    def within(cls, span: float) -> "Errors":
+        parts = {"trees": LOGS, "network": SEISMIC, "spread": SEISMIC, "fused": PAIRS}
+        return cls(*(ErrorHistogram(f"errors.{name}", span, part) for name, part in parts.items()))
+
+    def start(self) -> State:
+        return {histogram.name: np.zeros(BINS + 1) for histogram in vars(self).values()}
+
+    def advance(self, total: Total) -> State:
+        return {h.name: h.denoise(total) for h in vars(self).values() if h.name in total.values}
+
+    def trees_share(self, state: State, spread: Floats, unmeasured: float) -> Floats:
+        """For records where the network has this `spread`. A branch never measured has the variance given.
+
+        Augmentation and dropout show where the network is less sure than usual, but understate its error
+        severalfold. So the measured error sets the level, and the spread moves half of it.
+        """
+        usual = _quantile(self.spread, state, 0.5) ** 2
+        relative = np.clip(spread / usual, *_SPREAD_LIMITS) if usual > 0 else np.ones_like(spread)
+        widths = np.array([_quantile(histogram, state, _LEVEL) for histogram in (self.trees, self.network)])
+        trees, network = np.nan_to_num((widths / NormalDist().inv_cdf((1 + _LEVEL) / 2)) ** 2, nan=unmeasured)
+        return inverse_variance(trees, network * (1 + relative) / 2)
+
+    def half_widths(self, state: State, share: Floats, level: float) -> Floats:
+        """By record, from the trees' share in it: 1 without seismic, 0 without logs. NaN if not measured."""
+        trees, network, fused = (_quantile(h, state, level) for h in (self.trees, self.network, self.fused))
+        # With no pair to measure on, assume the worst: that the branches err together.
+        both = share * trees + (1 - share) * network if np.isnan(fused) else fused
+        return np.select([share == 1, share == 0], [trees, network], both)
+
+
+def _quantile(histogram: ErrorHistogram, state: State, level: float) -> float:
+    return histogram.quantile(state[histogram.name], level)
