@@ -25,6 +25,7 @@ MAX_DRAINAGE_BYTES = 1 << 20
 
 _COMPONENTS = ("Velocity_z", "Velocity_y", "Velocity_x")
 _PERIODIC, _PRESSURE = 0, 3
+_MOVING_SHARE = 0.9  # Of the connected pores; in a dead end the velocity can be exactly zero.
 
 
 def read_velocity(volume: Volume, axis: int = 0, folder: Path | None = None) -> Field:
@@ -156,7 +157,7 @@ def _conditions(volume: Volume, axis: int, moving: Pores, database: Database) ->
         stored = np.fromfile(raw, np.uint8).reshape(moving.shape)
     for conditions, fluid in zip(choices, domains, strict=True):
         given = stored is None or not np.intersect1d(_values(stored[fluid]), _values(stored[~fluid])).size
-        carried = 2 * np.count_nonzero(moving) > np.count_nonzero(domains[0])
+        carried = np.count_nonzero(moving) > _MOVING_SHARE * np.count_nonzero(domains[0])
         if given and carried and not (moving & ~fluid).any():
             return conditions, fluid
     raise DataError(

@@ -19,7 +19,7 @@ _UNITS = {
 }
 _NUMBER = re.compile(r"-?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[-+]?\d+)?")
 _FILLER = re.compile(r"x|per|voxels?|pixels?|px")
-_TELLING_NAME = re.compile(r"vox|pixel|resol|length", re.IGNORECASE)
+_TELLING_NAME = r"(?:vox|voxel|pixel|resolution|length)(?:[-_ ]?(?:length|size|resolution|um|microns?))*"
 
 
 def parse(text: str) -> Microns:
@@ -46,13 +46,11 @@ def find_file(image: Path, alone: bool) -> Path | None:
     folder = image if image.is_dir() else image.parent
     texts = [path for path in sorted(folder.glob("[!.]*.[tT][xX][tT]")) if "readme" not in path.stem.lower()]
     named = [path for path in texts if path.stem.lower() == image.stem.lower()]
-    own = named or [
-        path
-        for path in texts
-        if _TELLING_NAME.search(path.stem)
-        and (alone or image.is_dir() or path.stem.lower().startswith(f"{image.stem.lower()}_"))
-    ]
-    found = own or (texts if alone else [])
+    prefixed, general = (
+        [path for path in texts if re.fullmatch(prefix + _TELLING_NAME, path.stem, re.IGNORECASE)]
+        for prefix in (re.escape(image.stem) + "[-_. ]", "")
+    )
+    found = named or prefixed or general or (texts if alone else [])
     if len(found) > 1:
         raise DataError(
             f"{folder} has several text files that could hold the voxel length: "
