@@ -21,7 +21,12 @@ SITES = {
 ROCKS = {**SITES, "tight-pack": ["374_07_01_256_1_bin.mat"]}
 
 # Slabs along each scan's last axis, so that no voxel has two uses.
-SLABS = {"training": slice(0, -128), "validation": slice(-128, -64), "blind": slice(-64, None), "whole": slice(None)}
+SLABS = {
+    "training": slice(0, -128),
+    "validation": slice(-128, -64),
+    "blind": slice(-64, None),
+    "whole": slice(None),
+}
 
 
 class Crops:

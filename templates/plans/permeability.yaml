@@ -28,9 +28,9 @@ training:
   batch: 64           # Samples a step; under privacy, on average.
   epochs: 10          # Each round.
   optimizer: sgd      # Or adam.
-  learning_rate: 0.02
+  learning_rate: 0.06
   decay: 0.2          # The last round's learning rate, relative to the first's.
-  momentum: 0.5
-  clip: 1             # Under privacy, the largest norm of one sample's gradient.
+  momentum: 0.7
+  clip: 0.5           # Under privacy, the largest norm of one sample's gradient.
   validation: 0.1     # The share of each site's samples held out for its validation loss.
   strategy: fedavg    # See docs/strategies.md.

@@ -6,6 +6,7 @@ architecture: msnet
 msnet:
   scales: 4
   filters: 4          # 7,563,124 weights. MS-Net's own paper has 2, for 1,894,156.
+  variance_floor: 1.0e-3  # A sample's error is divided by its field's variance, or by this if that is less.
 
 rounds: 10            # Exchanges of training, after the survey in round 0.
 min_sites: 2          # No round is merged from fewer.

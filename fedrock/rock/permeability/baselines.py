@@ -11,7 +11,9 @@ from fedrock.rock.permeability.samples import Rock, Samples
 from fedrock.rock.permeability.settings import PermeabilitySettings
 
 
-def guide_baselines(sites: Iterable[Local], blind: Local, settings: PermeabilitySettings) -> dict[str, Predictions]:
+def guide_baselines(
+    sites: Iterable[Local], blind: Local, settings: PermeabilitySettings
+) -> dict[str, Predictions]:
     """The guide alone, and times the median ratio of truth to guide over all sites' samples, without noise."""
     ratios = []
     for samples in (Samples(local, settings) for local in sites):

@@ -54,7 +54,9 @@ def generate_sites(folder: Path, seed: int, settings: PermeabilitySettings) -> S
 def _percolating(rock: _Rock, random: np.random.Generator, conditions: Conditions) -> np.ndarray:
     while True:
         porosity, size = random.uniform(*rock.porosity), random.uniform(*rock.feature_size)
-        pore = generate(rock.kind, SIDE, porosity=porosity, feature_size=size, seed=int(random.integers(2**32)))
+        pore = generate(
+            rock.kind, SIDE, porosity=porosity, feature_size=size, seed=int(random.integers(2**32))
+        )
         if percolates(pore):
             return np.moveaxis(pore, 0, conditions.axis)
 

@@ -74,7 +74,11 @@ def _features(neighbours: Any, faces: Any, conductance: Any, motion: Any, openin
             other, along = neighbours[pore, face], motion[pore, face >> 1]
             is_open = (openings[pore] >> face) & 1
             sign = 2.0 * is_open - 1  # Beyond a wall lies the pore's own negative.
-            dz, dy, dx = uz - sign * motion[other, 0], uy - sign * motion[other, 1], ux - sign * motion[other, 2]
+            dz, dy, dx = (
+                uz - sign * motion[other, 0],
+                uy - sign * motion[other, 1],
+                ux - sign * motion[other, 2],
+            )
             fz, fy, fx, shear = fz + dz, fy + dy, fx + dx, shear + (dz * dz + dy * dy + dx * dx) / 2
             around, nearby = around + motion[other, 3] / 6, nearby + conductance[other] / 6
             taper += (2 * (face & 1) - 1) * sign * conductance[other] * along
@@ -90,7 +94,7 @@ def _features(neighbours: Any, faces: Any, conductance: Any, motion: Any, openin
         drag = (uz * fz + uy * fy + ux * fx) / level - 1
         # The constants bring each feature to a mean near 0 and a spread near 1 in rock, which DP-SGD needs.
         row = features[pore]
-        row[0] = defect / (defect + 0.1)
+        row[0] = defect / (defect + 0.5)
         row[1] = 4 * drag / (1 + abs(drag)) - 0.5
         row[2] = 4 * _contrast(own * (fz * fz + fy * fy + fx * fx), level) - 0.5
         row[3] = 2.5 * _contrast(shear, level) + 0.5

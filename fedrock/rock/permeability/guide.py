@@ -66,7 +66,9 @@ def solve(fluid: Pores, periodic: bool = False) -> Guide:
     darcy = Network(*links, faces.ravel(), leaks)
     pressure, energy = _converge(Multigrid(darcy, cells, reds), imbalance, energy)
     flux = _flux(cells, neighbours, faces, conductance, pressure, len(fluid))
-    return Guide(cells, neighbours, conductance.astype(np.float32), faces, flux, fluid.shape, energy / fluid.size)
+    return Guide(
+        cells, neighbours, conductance.astype(np.float32), faces, flux, fluid.shape, energy / fluid.size
+    )
 
 
 def _converge(multigrid: Multigrid, sources: Vector, energy: float) -> tuple[Vector, float]:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 WIDTH = 8
 SHAPES = {"hidden": (WIDTH, len(FEATURES)), "head": (3, WIDTH)}
 DRAWN_PORES = 2048  # Of each sample, for training.
-FIELD_WEIGHT = 1.0
+FIELD_GAIN = 0.4  # Errors in single pores do not average out of a field, so noise must move it less.
 ERROR_SCALE = 0.02  # The error in log permeability above which the loss grows linearly.
 _PORES_A_PASS = 8192  # Their activations stay in the processor's cache.
 
@@ -37,18 +37,20 @@ Layer = Callable[[Any], Any]
 def corrections(hidden: Layer, head: Layer, features: Any) -> Any:
     """The network, on NumPy arrays or on tensors. Where the guide is exact, it corrects nothing."""
     sums = hidden(features)
-    return head(sums / (1 + abs(sums) / 4)) * features[..., :1]
+    return head(8 * sums / (4 + abs(sums))) * features[..., :1]
 
 
 def corrected(outputs: Any, velocities: Any) -> Any:
-    return velocities[..., 0] * (1 + outputs[..., 1]) + velocities[..., 1] * outputs[..., 2]
+    return velocities[..., 0] + FIELD_GAIN * (velocities * outputs[..., 1:]).sum(-1)
 
 
 class Guided(Model):
     def module(self) -> "nn.Module":
         from torch import nn
 
-        layers = nn.ModuleDict({name: nn.Linear(inputs, outputs) for name, (outputs, inputs) in SHAPES.items()})
+        layers = nn.ModuleDict(
+            {name: nn.Linear(inputs, outputs) for name, (outputs, inputs) in SHAPES.items()}
+        )
         for parameter in layers["head"].parameters():
             nn.init.zeros_(parameter)
         return layers
@@ -59,14 +61,16 @@ class Guided(Model):
         from fedrock.neural.data import InMemory
 
         columns = zip(*samples.each(_record, "Solving the guides", paths), strict=True)
-        return InMemory(*(torch.from_numpy(np.stack(column, dtype=np.float32)) for column in columns), keys=keys)
+        return InMemory(
+            *(torch.from_numpy(np.stack(column, dtype=np.float32)) for column in columns), keys=keys
+        )
 
     def loss(self, velocity_scale: float, module: "nn.Module", *batch: "Tensor") -> "Tensor":
         features, shares, velocities, velocity, excess = batch
         outputs = corrections(module.get_submodule("hidden"), module.get_submodule("head"), features)
         error = (shares * outputs[..., 0].exp()).sum(-1).log() - excess
         field_error = (corrected(outputs, velocities) - velocity).square().sum(-1)
-        loss: Tensor = (error**2 + ERROR_SCALE**2).sqrt() - ERROR_SCALE + FIELD_WEIGHT * field_error
+        loss: Tensor = (error**2 + ERROR_SCALE**2).sqrt() - ERROR_SCALE + field_error
         return loss
 
     def estimator(self, state: State, *, fields: bool) -> Estimator:
@@ -86,7 +90,9 @@ class Guided(Model):
             if not fields:
                 return Estimate(permeability, None)
             velocity = solved.dense(corrected(outputs, velocities))[tuple(map(slice, rock.connected.shape))]
-            return Estimate(permeability, velocity * np.float32(permeability / velocity.mean(dtype=np.float64)))
+            return Estimate(
+                permeability, velocity * np.float32(permeability / velocity.mean(dtype=np.float64))
+            )
 
         return estimate
 
@@ -107,7 +113,9 @@ def _record(rock: Rock) -> tuple[Floats, ...]:
     solved = guide.solve(rock.connected, rock.periodic)
     features, dissipation, velocities = describe(solved)
     true = rock.velocity[tuple((solved.cells % rock.velocity.shape).T)]
-    chances = sum(each / each.sum(dtype=np.float64) for each in (dissipation, dissipation, true**2, np.ones(len(true))))
+    chances = sum(
+        each / each.sum(dtype=np.float64) for each in (dissipation, dissipation, true**2, np.ones(len(true)))
+    )
     ladder = np.cumsum(chances)
     drawn = np.searchsorted(ladder, (np.arange(DRAWN_PORES) + 0.5) / DRAWN_PORES * ladder[-1])
     weights = 1 / np.asarray(chances)[drawn]

@@ -9,7 +9,6 @@ from torch.nn import functional
 from fedrock.rock.permeability.convolution import convolve, normalise
 
 LAYERS = 5
-VARIANCE_FLOOR = 1e-3
 
 
 class Scale(nn.Module):
@@ -59,11 +58,13 @@ def pyramid(volumes: Tensor, scales: int) -> list[Tensor]:
     return levels
 
 
-def loss(fields: list[Tensor], velocity: Tensor) -> Tensor:
+def loss(fields: list[Tensor], velocity: Tensor, variance_floor: float) -> Tensor:
     """For each volume, the sum over scales of the mean squared error, over the true field's variance."""
     targets = pyramid(velocity, len(fields))
-    errors = [(field - target).square().mean((1, 2, 3)) for field, target in zip(fields, targets, strict=True)]
-    return torch.stack(errors).sum(0) / velocity.var((1, 2, 3)).clamp(min=VARIANCE_FLOOR)
+    errors = [
+        (field - target).square().mean((1, 2, 3)) for field, target in zip(fields, targets, strict=True)
+    ]
+    return torch.stack(errors).sum(0) / velocity.var((1, 2, 3)).clamp(min=variance_floor)
 
 
 def _doubled(volumes: Tensor) -> Tensor:

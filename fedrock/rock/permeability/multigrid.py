@@ -98,7 +98,14 @@ def _inflow(starts: Any, targets: Any, conductances: Any, values: Any, node: int
 
 @kernel
 def _smooth_down(
-    starts: Any, targets: Any, conductances: Any, diagonal: Any, reds: int, parents: Any, size: int, sources: Any
+    starts: Any,
+    targets: Any,
+    conductances: Any,
+    diagonal: Any,
+    reds: int,
+    parents: Any,
+    size: int,
+    sources: Any,
 ) -> Any:
     """Relax red then black from zero, and gather what is left, which is on the red nodes alone."""
     values, left = np.zeros(len(sources)), np.zeros(size)

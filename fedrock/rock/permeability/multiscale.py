@@ -35,7 +35,7 @@ class Multiscale(Model):
 
     def loss(self, velocity_scale: float, module: nn.Module, *batch: Tensor) -> Tensor:
         distance, velocity = batch
-        return msnet.loss(module(distance), velocity / velocity_scale)
+        return msnet.loss(module(distance), velocity / velocity_scale, self.settings.msnet.variance_floor)
 
     def estimator(self, state: State, *, fields: bool) -> Estimator:
         module = modules.load(self.network, self.module(), state).eval()

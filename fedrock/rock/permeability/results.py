@@ -51,6 +51,8 @@ def holds_fields(out: Path) -> bool:
 
 def write_fields(samples: Samples, estimator: Estimator, out: Path) -> None:
     """The velocity along the flow, in voxel² and in the image's own axes. Its mean is the permeability."""
+    if out.resolve() in {path.resolve() for path in samples.paths}:
+        raise UsageError(f"{out} is one of the images. Choose another name.")
     if out.suffix.lower() in _ARCHIVE:
         _write_archive(samples, estimator, out)
         return
@@ -58,8 +60,6 @@ def write_fields(samples: Samples, estimator: Estimator, out: Path) -> None:
 
     if len(samples.paths) > 1:
         raise UsageError(f"{out} can hold one field, and there are {len(samples.paths):,} samples. Use .h5.")
-    if out.resolve() == samples.paths[0].resolve():
-        raise UsageError(f"{out} is the image itself. Choose another name.")
     _, velocity = _field(samples.read(samples.paths[0]), estimator)
     with files.atomic(out) as partial:
         tifffile.imwrite(partial, velocity, photometric="minisblack")
@@ -76,9 +76,14 @@ def _write_archive(samples: Samples, estimator: Estimator, out: Path) -> None:
         def add(rock: Rock) -> None:
             value, velocity = _field(rock, estimator)
             with turn:
-                dataset = archive.create_dataset(f"{places[rock.volume.path]:04d}", data=velocity, compression=1)
+                dataset = archive.create_dataset(
+                    f"{places[rock.volume.path]:04d}", data=velocity, compression=1
+                )
                 dataset.attrs.update(
-                    name=rock.volume.name, prediction=value, prediction_md=_millidarcy(rock, value), axis=rock.flow.axis
+                    name=rock.volume.name,
+                    prediction=value,
+                    prediction_md=_millidarcy(rock, value),
+                    axis=rock.flow.axis,
                 )
 
         samples.each(add, "Predicting")

@@ -55,7 +55,9 @@ class Rock:
     @property
     def fluid(self) -> Pores:
         """What the flow solver takes for pore."""
-        return self.connected if self.flow.remove_isolated else np.moveaxis(self.volume.pore, self.flow.axis, 0)
+        return (
+            self.connected if self.flow.remove_isolated else np.moveaxis(self.volume.pore, self.flow.axis, 0)
+        )
 
     @cached_property
     def field(self) -> Field:
@@ -67,7 +69,8 @@ class Rock:
         found = {**field.record.conditions.model_dump(), "ends": field.record.ends}
         for key, planned in {**self.flow.model_dump(), "ends": "pressure"}.items():
             if found[key] != planned:
-                raise FieldError(f"{path} was solved with `{key}: {found[key]}`, but the plan has {planned}.")
+                difference = f"`{key}: {found[key]}`, but the plan has {planned}".lower()
+                raise FieldError(f"{path} was solved with {difference}.")
         return field
 
     @cached_property
@@ -103,7 +106,9 @@ class Samples:
     def read(self, path: Path) -> Rock:
         return Rock(read_volume(path, self._section), self._settings.flow)
 
-    def each(self, work: Callable[[Rock], T], description: str, paths: Sequence[Path] | None = None) -> list[T]:
+    def each(
+        self, work: Callable[[Rock], T], description: str, paths: Sequence[Path] | None = None
+    ) -> list[T]:
         """Do `work` on all cores, and report the bad samples together."""
         allowance, unsolved = _Allowance(limits.memory() / 2), threading.Event()
 
@@ -128,8 +133,9 @@ class Samples:
 
     def _flow_command(self) -> str:
         flow = self._settings.flow
-        options = [f"--axis {flow.axis}", f"--sides {flow.sides}", *["--keep-isolated"] * (not flow.remove_isolated)]
-        return " ".join(["fedrock rock flow", *options, *(f'"{path}"' for path in self._local.data)])
+        isolated = "remove" if flow.remove_isolated else "keep"
+        paths = " ".join(f'"{path}"' for path in self._local.data)
+        return f"fedrock rock flow --axis {flow.axis} --sides {flow.sides} --{isolated}-isolated {paths}"
 
     @cached_property
     def entries(self) -> list[Entry]:

@@ -8,10 +8,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedrock.errors import DataError
 from fedrock.federation.blocks import RECORDS
-from fedrock.federation.task import Arrays, Catalogue, Contribution, DataCheck, Job, Predictions, State, Worker
+from fedrock.federation.task import (
+    Arrays,
+    Catalogue,
+    Contribution,
+    DataCheck,
+    Job,
+    Predictions,
+    State,
+    Worker,
+)
 from fedrock.neural.network import Network
 from fedrock.rock.formats import STUDY_NAME
 from fedrock.rock.permeability import results, scale
@@ -35,12 +45,16 @@ class PermeabilityWorker(Worker):
 
     def check(self) -> DataCheck:
         count, entries = self._trainer.check(), self._samples.entries
-        notes = [f"Of {len(entries):,} samples, {count:,} train and {len(self._admitted) - count:,} validate."]
+        notes = [
+            f"Of {len(entries):,} samples, {count:,} train and {len(self._admitted) - count:,} validate."
+        ]
         left_out = [entry for entry in entries if entry.failures]
         notes += [f"Left out: {e.path} ({'; '.join(e.failures)})." for e in left_out[:_NAMES_SHOWN]]
         if left_out[_NAMES_SHOWN:]:
             notes.append(f"{len(left_out) - _NAMES_SHOWN:,} more are left out by the plan's gates.")
-        if copies := sum(times - 1 for times in Counter(e.digest for e in entries if not e.failures).values()):
+        if copies := sum(
+            times - 1 for times in Counter(e.digest for e in entries if not e.failures).values()
+        ):
             notes.append(f"{copies:,} left out as copies of another sample.")
         return DataCheck({RECORDS: count}, notes)
 
@@ -72,7 +86,9 @@ class PermeabilityWorker(Worker):
 
     def score(self, predictions: Predictions) -> dict[str, Any]:
         assert predictions.truth is not None
-        return super().score(predictions) | results.ratios(predictions.truth, predictions.columns["prediction"])
+        return super().score(predictions) | results.ratios(
+            predictions.truth, predictions.columns["prediction"]
+        )
 
     def write(self, state: State, out: Path) -> None:
         if results.holds_fields(out):
@@ -90,7 +106,17 @@ class PermeabilityWorker(Worker):
 
     def catalogue(self) -> Catalogue:
         labels = self._samples.each(results.truth, "Reading the fields")
-        return Catalogue(np.array(labels), np.array([_scan(path) for path in self._samples.paths]))
+        held_out = self._by_sample(self._trainer.held_out if self._admitted else [], False)
+        return Catalogue(np.array(labels), np.array([_scan(path) for path in self._samples.paths]), held_out)
+
+    def losses(self, state: State) -> NDArray[np.float64]:
+        self._velocity_scale = scale.of(state)
+        return self._by_sample(self._trainer.losses(state), np.nan)
+
+    def _by_sample(self, values: Iterable[Any], left_out: Any) -> NDArray[Any]:
+        """From a value for each admitted sample to one for each sample."""
+        known = dict(zip((entry.digest for entry in self._admitted), values, strict=True))
+        return np.array([known.get(entry.digest, left_out) for entry in self._samples.entries])
 
     @cached_property
     def _admitted(self) -> list[Entry]:
