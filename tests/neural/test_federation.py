@@ -1,5 +1,10 @@
 """Networks through real workspaces: signed, masked and encrypted bundles."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -105,3 +110,14 @@ def test_the_example_predicts_real_wells_that_no_site_holds(real_data, example):
     workers = {path.name: task.worker(Local((path,), code)) for path in volve.glob("site-*")}
     blind = task.worker(Local((volve / "blind",), code))
     assert blind.score(blind.predict(train(task, workers, code).state, labelled=True))["r2"] > 0.85
+
+
+def test_the_examples_script_runs_by_the_command_line(tmp_path, example):
+    for seed, name in enumerate(["site-a", "site-b", "blind"]):
+        write_well(tmp_path / "my wells" / name / "well.csv", seed)
+    command = [example[0].with_name("run.sh"), "my wells", "out", "--set=rounds=1", "--set=encryption=hpke"]
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert '"r2"' in done.stdout
+    assert len((tmp_path / "out" / "porosity.csv").read_text().splitlines()) == 3001
