@@ -30,7 +30,8 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # In order of preference.
-_SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}
+_FOOTER = re.compile(r"((grand )?totals?|sum|mean|average):?|```", re.IGNORECASE)
+_BLANKS = [*numerals.NULL_SPELLINGS, "\x1a"]  # The last is the end-of-file mark of DOS.
 _NAME_AND_UNIT = re.compile(r"(.+?)\s*[(\[](.*)[)\]]")
 
 Rows = list[list[str]]
@@ -114,11 +115,12 @@ class Table:
             cells = self._body.read(text=column.position)[column.position][self._frame.index]
         codes, distinct = pd.factorize(cells.fillna(""))
         words = [unicodedata.normalize("NFC", cell).strip() for cell in distinct]
-        if max(map(len, words)) > MAX_TEXT_CHARACTERS:
+        if (longest := max(map(len, words))) > MAX_TEXT_CHARACTERS:
+            where = f"{self.source}, column {column.heading}"
             raise DataError(
-                f"{self.source}: {column.heading} has a cell of over {MAX_TEXT_CHARACTERS} characters, the limit."
+                f"{where}: a cell has {longest:,} characters; the limit is {MAX_TEXT_CHARACTERS}."
             )
-        return np.array(words, np.str_).take(codes)
+        return np.asarray(np.array(words, np.str_).take(codes))
 
     def _refuse_strays(self) -> None:
         if not len(self):
@@ -126,8 +128,8 @@ class Table:
         beyond = self._frame.iloc[:, self._body.named :].notna().any(axis=1).to_numpy()
         if beyond.any():
             raise DataError(f"{self.where(int(beyond.argmax()))} {_TOO_WIDE}")
-        if key(str(self._frame.iloc[-1].dropna().iloc[0])).rstrip(":") in _SUMMARIES:
-            raise DataError(f"{self.where(len(self) - 1)} sums up the rows above it. Delete that row.")
+        if _FOOTER.fullmatch(str(self._frame.iloc[-1].dropna().iloc[0]).strip()):
+            raise DataError(f"{self.where(len(self) - 1)} is a total or a footer, not data. Delete that row.")
 
 
 _TOO_WIDE = (
@@ -160,7 +162,7 @@ class _Body:
                     decimal=self.decimal,
                     names=range(self.width),
                     dtype={text: str},
-                    na_values={at: numerals.NULL_SPELLINGS for at in range(self.width) if at != text},
+                    na_values={at: _BLANKS for at in range(self.width) if at != text},
                     keep_default_na=False,
                     skipinitialspace=True,
                     skip_blank_lines=False,

@@ -26,6 +26,7 @@ SAME = {
     "null word": CLEAN.replace("1201,", "1201,n/A "),
     "null number": CLEAN.replace("1201,", "1201,-999.25"),
     "thousands": SEMICOLONS.replace("120", "1.20"),
+    "end-of-file mark": CLEAN + "\x1a",
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
 }
 REFUSED = {
@@ -41,7 +42,7 @@ REFUSED = {
     "well;phi\na;0.5\nb;0,5\n": "line 3, column phi: '0,5' has another decimal mark",
     "well,phi\na,0,25\n": "line 2 has more cells",
     "well,phi\n" + "a,1\n" * 300 + "a,1,2,3,4\n": "line 302 has more cells",
-    "well,phi\na,0.2\nTotal,0.2\n": "line 3 sums up",
+    "well,phi\na,0.2\nTotal,0.2\n": "line 3 is a total",
     'well,phi\na,1\n"b,2\n': "quotes",
 }
 

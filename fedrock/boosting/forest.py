@@ -12,8 +12,7 @@ from fedrock.boosting.settings import Floats
 from fedrock.boosting.survey import Survey
 
 LEARNING_RATE = 1.5  # An average of trees under-fits, so it is over-applied.
-MOMENTUM = 0.3
-PRIOR_RECORDS = 60  # A node's value is drawn to its parent's as if this many more records had that value.
+PRIOR_RECORDS = 200  # A node is drawn to its parent's value as if by this many records, or by 0.5% of all.
 EXPLORATION = 0.2  # The share of splits that ignore how useful a feature has been.
 
 
@@ -49,12 +48,13 @@ def fit(trees: Trees, sums: Floats, weights: Floats, noise: float, features: int
     From the root down, a node moves from its parent's value only as far as its sums stand out of the `noise`.
     """
     count, depth = len(trees), trees.depth
+    prior = np.clip(0.005 * weights.sum() / count, 1, PRIOR_RECORDS)
     value = np.zeros((count, 1))
     gain = np.zeros((depth + 1, count))
     for level in range(depth + 1):
         total = sums.reshape(count, 2**level, -1).sum(2)
         weight = np.maximum(weights.reshape(count, 2**level, -1).sum(2), 0)
-        doubt = PRIOR_RECORDS * weight + 5 * noise**2 * 2 ** (depth - level) + 1e-9
+        doubt = prior * weight + 5 * noise**2 * 2 ** (depth - level) + 1e-9
         value = np.repeat(value, 2 if level else 1, axis=1)
         move = (total - weight * value) * weight / (weight**2 + doubt)
         value += move
@@ -62,12 +62,6 @@ def fit(trees: Trees, sums: Floats, weights: Floats, noise: float, features: int
     used = trees.feature[:, 2 ** np.arange(depth) - 1].T.ravel()
     by_feature = np.bincount(used, gain[1:].ravel(), features) / (np.bincount(used, minlength=features) + 1)
     return replace(trees, value=value / count, cover=np.maximum(weights, 0)), by_feature
-
-
-def with_momentum(grown: Trees, per_round: int) -> Trees:
-    """Earlier rounds' trees, each applied once more with a weight that fades with its age."""
-    age = 1 + np.arange(len(grown))[::-1] // per_round
-    return grown.scaled((1 - MOMENTUM ** (age + 1)) / (1 - MOMENTUM**age))
 
 
 def merit(before: Floats, *evidence: Floats) -> Floats:

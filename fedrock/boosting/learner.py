@@ -26,6 +26,7 @@ UNIT = 2**16  # A clipped residual, and a record's weight, are integers of at mo
 SURVEY_SHARE = 0.06
 GRAM_SHARE = 0.22
 CLIP_LEVEL = 0.95
+LEAST_CLIP = 0.25  # Of the label's spread: a model that fits most records must still learn from the rest.
 
 Kind = Literal["survey", "spline", "forest", "level"]
 
@@ -109,7 +110,8 @@ class Learner:
         changes = advance(step, state, total)
         if kind in ("forest", "level") and self.plan.privacy:
             clip = self.errors.quantile(self.errors.denoise(total), CLIP_LEVEL)
-            changes |= {} if math.isnan(clip) else {"clip": clip}
+            if not math.isnan(clip):
+                changes["clip"] = max(clip, LEAST_CLIP * self.get(state, "spread"))
         own = {name: array for name, array in state.items() if name.startswith(self.prefix)}
         return {**own, **self._named(changes)}
 
@@ -144,6 +146,8 @@ class Learner:
         cells, sigma = self._read(total, "cells", 1)
         survey.require_enough(total.counts[self.part], sigma, self.plan.privacy)
         counts = survey.denoise(cells, sigma)
+        # Labels that the noise hid could be anywhere; without them a spike would pass for the whole spread.
+        counts[-1, :MISSING] += max(0.9 * total.counts[self.part] - counts[-1].sum(), 0) / BINS
         found, labels = Survey(counts[:-1]), Survey(counts[-1:])
         values = self.label.low + self.label.span * (np.arange(MISSING) + 0.5) / BINS
         mean = float(labels.density[0] @ values)
@@ -151,6 +155,7 @@ class Learner:
         changes = {
             "counts": found.counts,
             "base": math.log(mean / (1 - mean)) if self.logistic else mean,
+            "spread": spread,
             "clip": spread if self.plan.privacy else self.label.span,
         }
         if self.settings.splits == "random":
@@ -176,9 +181,8 @@ class Learner:
         (sums, noise), (weights, _) = self._read(total, "sums", UNIT), self._read(total, "weights", UNIT)
         trees, gains = forest.fit(self.next_trees(state), sums, weights, noise, len(self.features))
         trees = trees.scaled((self.settings.learning_rate or forest.LEARNING_RATE) * self._to_margin(state))
-        grown = forest.with_momentum(model.trees, len(trees)) + trees
         merit = forest.merit(self.get(state, "merit"), gains, spline.importance(found, model.curves))
-        return {**grown.arrays("grown."), **self._draw(step, found, merit)}
+        return {**(model.trees + trees).arrays("grown."), **self._draw(step, found, merit)}
 
     def _draw(self, step: int, found: Survey, merit: Floats) -> dict[str, Any]:
         random = np.random.default_rng([self.plan.seed, step])

@@ -55,8 +55,8 @@ class Trees:
         first = 2 ** levels(self.depth) - 1
         return all((part == part[:, first]).all() for part in (self.feature, self.cut, self.missing_left))
 
-    def scaled(self, factors: Floats | float) -> "Trees":
-        return replace(self, value=self.value * np.reshape(factors, (-1, 1)))
+    def scaled(self, factor: float) -> "Trees":
+        return replace(self, value=self.value * factor)
 
 
 def levels(depth: int) -> NDArray[np.int64]:

@@ -58,10 +58,8 @@ class Rows:
         errors = self.labels - predicted
         residual = np.rint(np.clip(errors / learner.get(state, "clip"), -1, 1) * UNIT).astype(np.int64)
         if kind == "spline":
-            both = sum(
-                self._run(
-                    kernels.normal_sums, self.bins, *spline.basis(learner.get(state, "knots")), residual
-                )
+            both = self._run(
+                kernels.normal_sums, self.bins, *spline.basis(learner.get(state, "knots")), residual
             )
             gram = both[np.triu_indices(both.shape[1])]
             return {learner.prefix + "gram": gram, learner.prefix + "sums": both[-1]}
@@ -70,11 +68,11 @@ class Rows:
             weight = np.rint(np.clip(4 * predicted * (1 - predicted), 0, 1) * UNIT).astype(np.int64)
         trees = learner.next_trees(state)
         if kind == "forest":
-            both = sum(self._run(kernels.leaf_sums, self.bins, _splits(trees), residual, weight))
+            both = self._run(kernels.leaf_sums, self.bins, _splits(trees), residual, weight)
         else:
             level, coarse = learner.level(step), histogram.coarse_bins(learner.get(state, "cuts"))
             node = self._leaves(trees)[0] >> (trees.depth - level)
-            both = sum(self._run(kernels.level_sums, self.bins, coarse, node, 2**level, residual, weight))
+            both = self._run(kernels.level_sums, self.bins, coarse, node, 2**level, residual, weight)
         return {
             learner.prefix + "sums": both[..., 0],
             learner.prefix + "weights": both[..., 1],
@@ -93,13 +91,14 @@ class Rows:
         return leaves
 
     def _run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
-        """The kernel's results over parts of the records. Sums are integers, so the parts do not show."""
+        """Run a kernel over parts of the records, and add up its sums: integers, so the parts do not show."""
         threads = min(numba.config.NUMBA_NUM_THREADS, len(self) // RECORDS_PER_THREAD)
         if threads <= 1:
-            return [kernel(0, len(self), *arguments)]
+            return kernel(0, len(self), *arguments)
         parts = pairwise(np.linspace(0, len(self), threads + 1, dtype=int).tolist())
         with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(lambda part: kernel(*part, *arguments), parts))
+            results = list(pool.map(lambda part: kernel(*part, *arguments), parts))
+        return None if results[0] is None else sum(results)
 
 
 def gap_errors(learner: Learner, state: State, level: float) -> Floats:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedrock.boosting.settings import BINS, MISSING, Counts, Floats
+from fedrock.boosting.settings import BINS, MISSING, Floats
 from fedrock.errors import Refused
 from fedrock.federation.plan import Privacy
 from fedrock.privacy import accountant
@@ -41,11 +41,11 @@ class Survey:
         return np.asarray(np.minimum(below.sum(-1), BINS - 1))
 
 
-def denoise(cells: Counts, sigma: float) -> Floats:
+def denoise(cells: Floats, sigma: float) -> Floats:
     """Counts by bin, from noised counts by cell. A cell is kept if it or its neighbours stand out."""
-    values = cells[:, :-1].astype(np.float64)
+    values = cells[:, :-1]
     keep = values > 3 * sigma
-    for width in (3, 7):
+    for width in (3, 7, 15):
         padded = np.pad(values, ((0, 0), (width // 2, width // 2)))
         around = np.lib.stride_tricks.sliding_window_view(padded, width, axis=1)
         # Capped, so that one full cell does not vouch for empty neighbours.
@@ -67,7 +67,7 @@ def require_enough(records: int, sigma: float, privacy: Privacy | None) -> None:
     noise = brentq(lambda noise: epsilon(noise) - privacy.epsilon, 1e-3, 1e9)
     enough = epsilon(noise * 0.9 * max(records, 1) / needed)
     raise Refused(
-        f"The survey shows about {records:,} records, too few for epsilon {privacy.epsilon:g}: the model "
+        f"The survey shows about {records:,} training records, too few for epsilon {privacy.epsilon:g}: the model "
         f"would be noise. It takes about {math.ceil(needed / 90) * 100:,} records, or "
         f"privacy.epsilon={math.ceil(enough * 10) / 10:g} with these. Start a new federation with either."
     )

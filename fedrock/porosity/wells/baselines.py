@@ -1,5 +1,6 @@
 """The usual methods, to compare with. None of them is private."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,9 +60,7 @@ def tree_bagging(sites: Sequence[tuple[Any, Any]], blind: Any) -> Floats:
 
 
 def kriging(places: Floats, labels: Floats, wanted: Floats) -> Floats:
-    """Kriging in X, Y and depth: an exponential variogram with a nugget and a range for each, by likelihood."""
-    import warnings
-
+    """Kriging in X, Y and depth. The exponential variogram's nugget and ranges are fitted by likelihood."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.gaussian_process import GaussianProcessRegressor
     from sklearn.gaussian_process.kernels import Matern, WhiteKernel

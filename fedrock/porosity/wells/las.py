@@ -1,5 +1,7 @@
 """LAS files, read and written through lasio."""
 
+import io
+import json
 import logging
 import re
 from collections.abc import Collection, Mapping
@@ -80,11 +82,14 @@ class LasTable:
 
 
 def _read(path: Path) -> tuple[Any, list[str]]:
+    content = path.read_bytes()
     logger, complaints = logging.getLogger("lasio"), _Complaints()
     logger.addHandler(complaints)
     logger.propagate = False
     try:
-        return lasio.read(path), complaints.messages
+        # LAS is ASCII but for remarks, and a stray byte in one must not lose the log. The end may be marked.
+        text = content.decode(json.detect_encoding(content), "backslashreplace").rstrip("\x1a")
+        return lasio.read(io.StringIO(text, newline=None)), complaints.messages
     except Exception as error:  # lasio raises a dozen kinds on a broken file.
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:200]
         raise DataError(f"{path} is not a whole LAS file ({cause}). Export it again as LAS 2.0.") from None

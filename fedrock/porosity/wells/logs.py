@@ -19,7 +19,6 @@ from fedrock.porosity.wells.las import LasTable
 from fedrock.porosity.wells.section import WellsSection
 from fedrock.porosity.wells.settings import CurveSettings
 from fedrock.progress import track
-from fedrock.settings import unknown_key
 
 MAX_FILES = 100_000
 MAX_ROWS = 100_000_000
@@ -115,7 +114,7 @@ def read_logs(
     expected += [name for own, more in (*ALIASES.items(), *section.aliases.items()) for name in (own, *more)]
     known = [*settings.curves, settings.label, *ALIASES]
     if strays := [name for name in section.aliases if name not in known]:
-        raise UsageError(f"site.yaml: wells.aliases: {unknown_key(strays[0], known)}")
+        raise UsageError(f"site.yaml: wells.aliases: {strays[0]} is none of the plan's {', '.join(known)}.")
     files, notes = _list_files(paths)
     parts, unused, rows = [], [], 0
     for path, name in track(files, "Reading wells", len(files)):
@@ -135,12 +134,12 @@ def read_logs(
             raise DataError(f"{path} takes the wells past {MAX_ROWS:,} rows, the limit. Use fewer.")
     if not parts:
         raise DataError(
-            f"Nothing to read: {'; '.join(unused[:5])}. The plan reads {', '.join(curves)}. If your curves have other names, "
-            "list them in site.yaml, as in `wells.aliases.DEN: [MY_DENSITY]`."
+            f"Nothing to read: {'; '.join(unused[:5])}. The plan reads {', '.join(curves)}. If your curves "
+            "have other names, list them in site.yaml, as in `wells.aliases.DEN: [MY_DENSITY]`."
         )
     for cause in unused:
         log.warning("Left out: %s.", cause)
-    return _join(parts, [*notes, *(f"Left out: {cause}." for cause in unused)])
+    return join(parts, [*notes, *(f"Left out: {cause}." for cause in unused)])
 
 
 def _list_files(paths: Sequence[Path]) -> tuple[list[tuple[Path, str]], list[str]]:
@@ -196,7 +195,7 @@ def _read_table(reader: CurveReader, path: Path, name: str, settings: CurveSetti
         features[:, position] = reader.feature(own, curve)
     label = reader.label(settings.label, settings.label_curve) if labels else np.full(rows, np.nan)
 
-    absent = [own for own, gone in zip(curves, np.isnan(features).all(axis=0), strict=True) if gone]
+    absent = [own for own, values in zip(curves, features.T, strict=True) if np.isnan(values).all()]
     absent += [settings.label] if labels and np.isnan(label).all() else []
     named = ", ".join(reader.wells[:20]) + (" and more" if len(reader.wells) > 20 else "")
     facts = [
@@ -230,7 +229,8 @@ def _well_column(table: tables.Table, column: tables.Column) -> tuple[NDArray[np
     return np.repeat(codes, np.diff(starts, append=len(cells))), [str(name) for name in names]
 
 
-def _join(parts: list[Logs], notes: list[str]) -> Logs:
+def join(parts: list[Logs], notes: list[str]) -> Logs:
+    """The parts' rows in turn. Names that differ only in letter case are one well."""
     spelling: dict[str, str] = {}
     origins: list[Origin] = []
     numbered = []

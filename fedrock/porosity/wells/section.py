@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from fedrock.errors import UsageError
 from fedrock.porosity.wells.settings import Mnemonic, Mnemonics, listed
@@ -14,8 +14,8 @@ WELLS_PER_HELD_OUT = 5
 
 
 class WellsSection(Settings):
-    aliases: dict[Mnemonic, Mnemonics] = {}  # For a curve of the plan, or WELL, DEPTH, X, Y or FACIES.
-    units: dict[Mnemonic, str] = {}  # For curves whose files give none.
+    aliases: dict[Mnemonic, Mnemonics] = Field(default={})  # For a curve, or WELL, DEPTH, X, Y or FACIES.
+    units: dict[Mnemonic, str] = Field(default={})  # For curves whose files give none.
     ignore: Mnemonics = ()  # Curves to treat as missing.
     nulls: Annotated[tuple[float, ...], BeforeValidator(listed)] = ()  # Beside the usual ones.
     hold_out: Annotated[tuple[str, ...] | None, BeforeValidator(listed)] = None

@@ -108,11 +108,12 @@ class WellLogTask(Task[WellLogSettings]):
 
     def sample(self, folder: Path, seed: int) -> Sample:
         random = np.random.default_rng(seed)
-        fields = {"north": (0.8, ()), "south": (0.25, ("DTS",)), "west": (0.5, ("DTS", "PEF"))}
         sites = {
-            name: synthetic.write_wells(folder / name, 6, 1500, random, *own) for name, own in fields.items()
+            name: synthetic.write_wells(folder / name, [field] * 6, 1500, random)
+            for name, field in synthetic.FIELDS.items()
         }
-        return Sample(sites, synthetic.write_wells(folder / "blind", 4, 1500, random, 0.5))
+        everywhere = [synthetic.MIXED, *synthetic.FIELDS.values()]
+        return Sample(sites, synthetic.write_wells(folder / "blind", everywhere, 1500, random))
 
     def baselines(self, sites: Mapping[str, Local], blind: Local) -> Mapping[str, Predictions]:
         from fedrock.porosity.wells.baselines import compare
