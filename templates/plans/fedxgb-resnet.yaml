@@ -45,9 +45,9 @@ training:             # Of the ResNet; the keys are those of docs/own-model.md.
   bits: 32
 
 gate:
-  batch: 128
-  epochs: 3
-  learning_rate: 0.01
+  batch: 256
+  epochs: 5
+  learning_rate: 0.015
   decay: 0.5
   clip: 1
 

@@ -143,7 +143,7 @@ def _own_files(logs: Logs, well: str) -> list[str]:
 def _join(parts: Sequence[Data]) -> Data:
     starts = np.cumsum([0, *(len(part.patches) for part in parts)])
     return Data(
-        well_logs._join([part.logs for part in parts], []),
+        well_logs.join([part.logs for part in parts], []),
         np.concatenate([part.patches for part in parts]),
         np.concatenate(
             [np.where(p.patch < 0, -1, p.patch + start) for p, start in zip(parts, starts, strict=False)]

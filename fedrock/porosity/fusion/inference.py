@@ -49,11 +49,14 @@ def read(model: ResNet, patches: Values) -> Reading:
 
 
 def grad_cam(model: ResNet, patches: Values) -> Values:
-    """Selvaraju et al. (2017) on the first stage, the finest: what raised each prediction, from 0 to 1."""
+    """Grad-CAM on the first stage, the finest: what raised each prediction, from 0 to 1.
+
+    The gradient is not averaged over the patch, which would light up places that the head never reads.
+    """
     batch = torch.from_numpy(patches).to(model.head.weight)
     maps = model.maps(batch)
     (gradient,) = torch.autograd.grad(model.read_out(model.scales(batch, maps)).sum(), maps[0])
-    heat = torch.relu((gradient.mean((2, 3), keepdim=True) * maps[0].detach()).sum(1, keepdim=True))
+    heat = torch.relu((gradient * maps[0].detach()).sum(1, keepdim=True))
     heat = torch.nn.functional.interpolate(heat, patches.shape[1:], mode="bilinear")[:, 0]
     return (heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-12)).cpu().numpy()
 

@@ -11,6 +11,7 @@ from fedrock.federation.task import State, Total
 from fedrock.porosity.fusion.settings import LOGS, PAIRS, SEISMIC
 
 SMALL = 1e-8
+MIN_SIGNAL = 60  # Records for each unit of noise in a bin: coverage is then known to about 3 points.
 _LEVEL = 0.9  # A variance is read from the interval of this level.
 _SPREAD_LIMITS = (0.1, 5.0)
 
@@ -39,7 +40,11 @@ class Errors:
         return {histogram.name: np.zeros(BINS + 1) for histogram in vars(self).values()}
 
     def advance(self, total: Total) -> State:
-        return {h.name: h.denoise(total) for h in vars(self).values() if h.name in total.values}
+        found = {}
+        for histogram in vars(self).values():
+            if (name := histogram.name) in total.values:
+                found |= {name: histogram.denoise(total), f"{name}.noise": np.array(total.sigma.get(name, 0.0))}
+        return found
 
     def trees_share(self, state: State, spread: Floats, unmeasured: float) -> Floats:
         """For records where the network has this `spread`. A branch never measured has the variance given.
@@ -55,10 +60,18 @@ class Errors:
 
     def half_widths(self, state: State, share: Floats, level: float) -> Floats:
         """By record, from the trees' share in it: 1 without seismic, 0 without logs. NaN if not measured."""
-        trees, network, fused = (_quantile(h, state, level) for h in (self.trees, self.network, self.fused))
+        trees, network, fused = (_half_width(h, state, level) for h in (self.trees, self.network, self.fused))
         # With no pair to measure on, assume the worst: that the branches err together.
-        both = share * trees + (1 - share) * network if np.isnan(fused) else fused
+        together = share * trees + (1 - share) * network
+        # Weights that lean on the trees make a blend no worse than they are.
+        both = np.where(np.isnan(together) & (share > 0.5), trees, together) if np.isnan(fused) else fused
         return np.select([share == 1, share == 0], [trees, network], both)
+
+
+def _half_width(histogram: ErrorHistogram, state: State, level: float) -> float:
+    """A rough variance still makes a good weight, but a rough interval breaks its promise."""
+    clear = state[histogram.name][-1] >= MIN_SIGNAL * state.get(f"{histogram.name}.noise", 0)
+    return _quantile(histogram, state, level) if clear else np.nan
 
 
 def _quantile(histogram: ErrorHistogram, state: State, level: float) -> float:

@@ -35,12 +35,6 @@ class Basin:
     hertz: float = 55.0  # The top of the seismic's flat band.
     noise: float = 0.3  # Of the seismic, relative to its signal.
 
-    def towards(self, other: "Basin", alpha: float) -> "Basin":
-        """The mixture (1 - alpha) self + alpha other of the two basins' rocks."""
-        facies = (1 - alpha) * np.array(self.facies) + alpha * np.array(other.facies)
-        shift = (1 - alpha) * self.porosity_shift + alpha * other.porosity_shift
-        return Basin(tuple(facies), shift, self.fluids, self.washouts, self.hertz, self.noise)
-
 
 @dataclass(frozen=True)
 class Earth:
