@@ -10,7 +10,9 @@ from fedrock import files, settings, templates
 from fedrock.errors import Refused, UsageError
 from fedrock.federation import messages
 from fedrock.federation.charter import SERVER, Charter, parse_fingerprint
-from fedrock.federation.messages import Global
+from fedrock.federation.inbox import claims
+from fedrock.federation.messages import Answer, Global, Message
+from fedrock.federation.pruning import MIN_KEEP, Pruned
 from fedrock.federation.workspace import Workspace
 from fedrock.transport.section import TransportSection
 
@@ -75,6 +77,20 @@ class TransferHost(Workspace):
     def follow(self, charter: Charter) -> None:
         """Take up an amendment that the pinned server has signed, to know the new roster."""
         _pin(self.root, charter)
+
+    def prune(self, keep: int = 3, *, dry_run: bool = False) -> Pruned:
+        """Delete the bundles of all but the newest `keep` rounds. The parties have their own copies."""
+        if keep < MIN_KEEP:
+            raise UsageError(f"At least {MIN_KEEP} rounds must be kept.")
+        with self.lock():
+            held = {**claims(self.inbox, Message), **claims(self.outbox, Message)}
+            rounds = {path: each.round for path, each in held.items() if isinstance(each, Global | Answer)}
+            kept = sorted(set(rounds.values()))[-keep:]
+            old = [path for path, number in rounds.items() if number not in kept]
+            freed = sum(path.stat().st_size for path in old)
+            for path in () if dry_run else old:
+                path.unlink()
+            return Pruned(len(old), freed)
 
 
 def _spelling(party: str, charter: Charter) -> str:
