@@ -84,7 +84,7 @@ def federate(net, build, sites, loss=squared, noise=None, state=None):
         cohort, schedule = Cohort(step, tuple(trainers), counts), net.training.schedule
         sums = [(lane, lane.zeros()) for lane in lay_out(net.blocks(step, public(state)), cohort)]
         for name, trainer in trainers.items():
-            count, weights = trainer.count, cohort.weights(name)
+            count, weights = trainer.count, {RECORDS: cohort.weight(name, RECORDS)}
             rate, repeats = schedule.rate(count), schedule.repeats(count)
             sent = trainer.contribute(
                 job(public(state), count, noise, rate, repeats, step, memories[name], weights=weights)

@@ -1,5 +1,6 @@
 """Networks through real workspaces: signed, masked and encrypted bundles."""
 
+import json
 import os
 import subprocess
 import sys
@@ -81,15 +82,12 @@ def write_well(path, seed, header=("DEPTH", "DEN", "NEU", "PHIF"), scale=1):
     return path
 
 
-def test_the_example_learns_porosity_and_predicts_each_row_of_an_unlabelled_well(tmp_path, example):
-    (plan, code), changes = example, {"rounds": 4, "encryption": "hpke", "training.batch": 256}
-    sites = {
-        name: write_well(tmp_path / name / "well.csv", seed).parent for seed, name in enumerate(["a", "b"])
-    }
-    state, task = federated(tmp_path / "run", plan, code, sites, changes), load_task(load_plan(plan))
-    labelled = task.worker(Local((write_well(tmp_path / "blind.csv", 9),), code))
-    assert labelled.score(expected := labelled.predict(state, labelled=True))["r2"] > 0.85
-
+def test_the_example_predicts_each_row_of_an_unlabelled_well_whatever_its_curves_are_called(
+    tmp_path, example
+):
+    task, code = load_task(load_plan(example[0])), example[1]
+    state = task.start(code, None)
+    expected = task.worker(Local((write_well(tmp_path / "blind.csv", 9),), code)).predict(state)
     bare = write_well(tmp_path / "bare.csv", 9, header=("Depth", "rhob", "NPHI"))
     columns = task.worker(Local((bare,), code)).predict(state).columns
     assert np.array_equal(columns["depth"], np.arange(3000))
@@ -112,12 +110,13 @@ def test_the_example_predicts_real_wells_that_no_site_holds(real_data, example):
     assert blind.score(blind.predict(train(task, workers, code).state, labelled=True))["r2"] > 0.85
 
 
-def test_the_examples_script_runs_by_the_command_line(tmp_path, example):
+def test_the_examples_script_learns_porosity_by_the_command_line(tmp_path, example):
     for seed, name in enumerate(["site-a", "site-b", "blind"]):
         write_well(tmp_path / "my wells" / name / "well.csv", seed)
     command = [example[0].with_name("run.sh"), "my wells", "out", "--set=rounds=1", "--set=encryption=hpke"]
+    command += ["--set=training.epochs=15"]
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert '"r2"' in done.stdout
+    assert json.loads(done.stdout[done.stdout.rindex("{") :])["r2"] > 0.8
     assert len((tmp_path / "out" / "porosity.csv").read_text().splitlines()) == 3001
