@@ -47,7 +47,9 @@ client.add_command(client_assess, "assess")
 def init(folder: Path, name: str, data: tuple[Path, ...], as_json: bool, **options: Any) -> None:
     """Make a site's workspace, with site.yaml, its keys and its enrolment."""
     (enrolment,) = Site.create(folder, name, data, **options).outbox.glob("*.enrol.*")
-    text = f"Made {folder}. Review its site.yaml, and send {folder / 'outbox' / enrolment.name} to the server."
+    text = (
+        f"Made {folder}. Review its site.yaml, and send {folder / 'outbox' / enrolment.name} to the server."
+    )
     emit(as_json, {"workspace": folder, "enrolment": enrolment}, text)
 
 
@@ -59,7 +61,11 @@ def init(folder: Path, name: str, data: tuple[Path, ...], as_json: bool, **optio
 def check(plan: str, changes: dict[str, Any], allow_no_privacy: bool, as_json: bool) -> None:
     """Try this site's data and policy against a draft plan, a template or a global bundle. Nothing leaves."""
     is_bundle = Path(plan).suffix.lower() == ".safetensors"
-    chosen = messages.read(Path(plan), messages.Global).message.charter.plan if is_bundle else load_plan(plan, changes)
+    chosen = (
+        messages.read(Path(plan), messages.Global).message.charter.plan
+        if is_bundle
+        else load_plan(plan, changes)
+    )
     found = Site().check(chosen, allow_no_privacy=allow_no_privacy)
     emit(as_json, found, f"{_data(found)}\nThe plan is within this site's policy, and the data can train it.")
 
@@ -81,7 +87,12 @@ def join(path: Path, fingerprint: str, allow_no_privacy: bool, yes: bool, as_jso
 
     joined = Site().join(path, fingerprint, allow_no_privacy=allow_no_privacy, confirm=confirm)
     charter = joined.charter
-    result = {"fingerprint": charter.fingerprint, "sites": charter.sites, "plan": charter.terms, "data": joined.data}
+    result = {
+        "fingerprint": charter.fingerprint,
+        "sites": charter.sites,
+        "plan": charter.terms,
+        "data": joined.data,
+    }
     emit(as_json, result, "Joined. Next, run `fedrock client train`.")
 
 
@@ -97,7 +108,7 @@ def train(number: int | None, as_json: bool, **options: Any) -> None:
         name, done = turn.bundle.name if turn.bundle else "", "" if turn.fresh else " already"
         texts = {
             "sent": f"Round {turn.round} is{done} answered. Copy outbox/{name} to the server.",
-            "approval": f"pending/{name} waits for the officer: `fedrock inspect`, then `fedrock client approve`.",
+            "approval": f"pending/{name} waits for the officer to run `fedrock client approve`.",
             "absent": f"This site is not in the cohort of round {turn.round}. It returns in a later one.",
             "finished": "Training has finished: this is the final model. Use `fedrock predict` or `export`.",
         }
@@ -158,7 +169,9 @@ def personalize(epochs: float, as_json: bool) -> None:
     """Fine-tune the global model on this site's data, without noise."""
     from fedrock.federation import worth
 
-    text = "Made the personal model. It is NOT private: keep it at this site. Choose it with `--use personal`."
+    text = (
+        "Made the personal model. It is NOT private: keep it at this site. Choose it with `--use personal`."
+    )
     emit(as_json, {"model": worth.personalize(Site(), epochs), "private": False}, text)
 
 
@@ -178,14 +191,14 @@ def _terms(commitment: Commitment) -> str:
         "",
         settings.dump(charter.terms),
         f"Sites:       {', '.join(charter.sites)}",
-        f"Rounds:      a survey and {plan.rounds} more, each one file from this site, under {plan.encryption}",
+        f"Rounds:      a survey and {plan.rounds} more, each one file under {plan.encryption}",
         f"Privacy:     {privacy}",
         f"Fingerprint: {charter.fingerprint}",
         "Compare the fingerprint by phone with the OTHER SITES. The server alone could have invented them.",
     ]
     if len(commitment.parts) > 1:
         lines.append(
-            f"Ask them too which of {', '.join(commitment.parts)} they hold. The sum does not hide a part that "
+            f"Ask them which of {', '.join(commitment.parts)} they hold. The sum does not hide a part that "
             "this site holds alone: its survey leaves in round 0, and later rounds need --accept-alone."
         )
     return "\n".join(lines)

@@ -38,7 +38,7 @@ _COMMANDS = {
 }
 _EXTRAS = {
     "neural": {"jinja2", "matplotlib", "openpyxl", "pandas", "torch"},
-    "rock": {"edt", "h5py", "imagecodecs", "numba", "tifffile"},
+    "rock": {"h5py", "imagecodecs", "numba", "tifffile"},
     "porosity": {"lasio", "PIL", "segyio", "xgboost"},
     "all": {"dask", "distributed", "sklearn"},
 }

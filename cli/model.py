@@ -16,7 +16,9 @@ use_option = click.option("--use", type=click.Choice(get_args(Kind)), help="At a
 
 
 def model_options(command: Callable[..., None]) -> Callable[..., None]:
-    exported = click.option("--model", type=EXISTING_FILE, metavar="EXPORT", help="Use an export, not a workspace.")
+    exported = click.option(
+        "--model", type=EXISTING_FILE, metavar="EXPORT", help="Use an export, not a workspace."
+    )
     code = click.option("--code", type=EXISTING_FILE, help="The export's model file, if it is not beside it.")
     return exported(code(use_option(set_option(json_option(command)))))
 
@@ -38,7 +40,9 @@ def predict(data: Path, out: Path, as_json: bool, **choice: Any) -> None:
 def evaluate(data: Path, disclose: bool, as_json: bool, **choice: Any) -> None:
     """Score the model on labelled DATA; at a site that has a twin, compare its models."""
     if disclose and (choice["model"] or choice["use"]):
-        raise UsageError("--disclose sends the scores of all of a site's models; leave out --model and --use.")
+        raise UsageError(
+            "--disclose sends the scores of all of a site's models; leave out --model and --use."
+        )
     has_others = Path("site.yaml").exists() and any(Path("models").glob("*.safetensors"))
     if disclose or (has_others and not choice["model"] and not choice["use"]):
         models = worth.compare(Site(), data, choice["changes"])
@@ -69,7 +73,9 @@ def export(out: Path, use: Kind | None, as_json: bool) -> None:
 def _model(model: Path | None, code: Path | None, use: Kind | None, changes: dict[str, Any]) -> Model:
     if model and use:
         raise UsageError("--use chooses among a site's models, so it does not go with --model.")
-    return (Model.from_export(model, code) if model else Model.from_workspace(".", use or "global")).reading(changes)
+    return (Model.from_export(model, code) if model else Model.from_workspace(".", use or "global")).reading(
+        changes
+    )
 
 
 def _scores(models: dict[str, dict[str, Any]]) -> str:
@@ -79,6 +85,10 @@ def _scores(models: dict[str, dict[str, Any]]) -> str:
     tables = []
     for title, rows in {"model": models, **groups}.items():
         if rows and all(isinstance(row, dict) for row in rows.values()):
-            names = [name for name, value in next(iter(rows.values())).items() if not isinstance(value, dict | list)]
+            names = [
+                name
+                for name, value in next(iter(rows.values())).items()
+                if not isinstance(value, dict | list)
+            ]
             tables.append(table([title, *names], [[key, *map(row.get, names)] for key, row in rows.items()]))
     return "\n\n".join(tables)

@@ -25,7 +25,9 @@ def _passphrase(_ctx: click.Context, _param: click.Parameter, wanted: bool) -> s
     if passphrase or not wanted:
         return passphrase
     if not sys.stdin.isatty():
-        raise click.UsageError("Without a terminal, set FEDROCK_PASSPHRASE_FILE to a file with the passphrase.")
+        raise click.UsageError(
+            "Without a terminal, set FEDROCK_PASSPHRASE_FILE to a file with the passphrase."
+        )
     return str(click.prompt("Passphrase for the keys", hide_input=True, confirmation_prompt=True, err=True))
 
 

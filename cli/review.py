@@ -27,7 +27,11 @@ def status(as_json: bool) -> None:
     if found.fingerprint:
         lines.append(f"Fingerprint: {found.fingerprint}")
     if found.role == "site":
-        spent = "unbounded (sent without noise)" if found.epsilon_spent is None else f"{found.epsilon_spent:.3f} spent"
+        spent = (
+            "unbounded (sent without noise)"
+            if found.epsilon_spent is None
+            else f"{found.epsilon_spent:.3f} spent"
+        )
         lines.append(f"Epsilon:     {spent}")
     if found.waiting_for:
         when = f"{'OVERDUE since' if found.overdue else 'due'} {found.due:%Y-%m-%d %H:%M} UTC"
@@ -36,7 +40,9 @@ def status(as_json: bool) -> None:
 
 
 @click.command()
-@click.option("--export", "out", type=ANY_PATH, help="Write a CSV file, or the signed entries to a .jsonl file.")
+@click.option(
+    "--export", "out", type=ANY_PATH, help="Write a CSV file, or the signed entries to a .jsonl file."
+)
 @json_option
 def ledger(out: Path | None, as_json: bool) -> None:
     """Show each release, its receipt from the server and the budget left."""
@@ -75,7 +81,8 @@ def verify(paths: tuple[Path, ...], fingerprint: str | None, as_json: bool) -> N
 
     found = verifying.verify(paths, pinned_charter(Path()), fingerprint and parse_fingerprint(fingerprint))
     lines = [
-        f"ok  {each.path}: {each.kind} from {each.sender}" + ("" if each.round is None else f", round {each.round}")
+        f"ok  {each.path}: {each.kind} from {each.sender}"
+        + ("" if each.round is None else f", round {each.round}")
         for each in found.files
         if not each.problem
     ]
@@ -105,14 +112,23 @@ def inspect(path: Path, content: Path | None, as_json: bool) -> None:
     ]
     if found.blocks:
         blocks = [
-            (each.name, each.shape, each.minimum, each.mean, each.maximum, " ".join(f"{v:.4g}" for v in each.first))
+            (
+                each.name,
+                each.shape,
+                each.minimum,
+                each.mean,
+                each.maximum,
+                " ".join(f"{v:.4g}" for v in each.first),
+            )
             for each in found.blocks
         ]
         parts.append(table(["block", "shape", "minimum", "mean", "maximum", "first values"], blocks))
     if found.disclosure is not None:
         parts.append(f"Disclosed, without noise:\n{found.disclosure}")
     if found.proven:
-        parts.append("Proven: encrypting this content again gives the file's bytes, and the ledger gives its header.")
+        parts.append(
+            "Proven: encrypting this content again gives the file's bytes; the ledger gives its header."
+        )
     emit(as_json, found, "\n\n".join(parts))
 
 

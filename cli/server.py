@@ -31,7 +31,9 @@ server.add_command(server_assess, "assess")
 
 @server.command()
 @click.argument("folder", metavar="DIR", type=ANY_PATH)
-@click.option("--template", required=True, metavar="NAME|FILE", help="A built-in plan, or your own YAML file.")
+@click.option(
+    "--template", required=True, metavar="NAME|FILE", help="A built-in plan, or your own YAML file."
+)
 @click.option("--model", type=EXISTING_FILE, help="Your own model file; the plan pins its hash.")
 @click.option("--weights", type=EXISTING_FILE, help="A safetensors file of weights to start from.")
 @set_option
@@ -105,8 +107,11 @@ def scores(folder: Path | None, as_json: bool) -> None:
 
 
 def describe(opening: Opening) -> str:
-    news = f"Round {opening.round} is {'now' if opening.fresh else 'already'} open, for {', '.join(opening.cohort)}."
-    return f"{'Training has finished.' if opening.final else news}\nCopy outbox/{opening.bundle.name} to each site."
+    when, cohort = "now" if opening.fresh else "already", ", ".join(opening.cohort)
+    news = (
+        "Training has finished." if opening.final else f"Round {opening.round} is {when} open for {cohort}."
+    )
+    return f"{news}\nCopy outbox/{opening.bundle.name} to each site."
 
 
 def _report(opening: Opening, as_json: bool, *, charter: bool = False) -> None:

@@ -11,20 +11,35 @@ from fedrock.federation import pruning
 from fedrock.federation.server import Server
 from fedrock.federation.site import Site
 from fedrock.federation.workspace import role_of
+from fedrock.transport.host import TransferHost
 
 
 @click.command()
-@click.option("--keep", default=3, show_default=True, metavar="N", help="How many of the newest rounds stay whole.")
+@click.option(
+    "--keep", default=3, show_default=True, metavar="N", help="How many of the newest rounds stay whole."
+)
 @click.option("--dry-run", is_flag=True, help="Only say how much would go.")
 @json_option
 def prune(keep: int, dry_run: bool, as_json: bool) -> None:
     """Delete the bundles and states of old rounds. The ledger stays."""
-    pruned = pruning.prune(".", keep, dry_run=dry_run)
-    emit(as_json, pruned, f"{'Would delete' if dry_run else 'Deleted'} {pruned.files} files, {pruned.bytes:,} bytes.")
+    if role_of(Path()) == "transfer":
+        pruned = TransferHost().prune(keep, dry_run=dry_run)
+    else:
+        pruned = pruning.prune(".", keep, dry_run=dry_run)
+    emit(
+        as_json,
+        pruned,
+        f"{'Would delete' if dry_run else 'Deleted'} {pruned.files} files, {pruned.bytes:,} bytes.",
+    )
 
 
 @click.command()
-@click.option("--above", type=click.IntRange(0, 900_000), metavar="N", help="At the server: the highest round that any site has seen.")
+@click.option(
+    "--above",
+    type=click.IntRange(0, 900_000),
+    metavar="N",
+    help="At the server: the highest round that any site has seen.",
+)
 @json_option
 def recover(above: int | None, as_json: bool) -> None:
     """Catch up after a restore from backup. First put the newest global bundle in inbox/."""
@@ -35,7 +50,7 @@ def recover(above: int | None, as_json: bool) -> None:
         raise UsageError("--above is for the server.")
     entry = Site().recover()
     text = (
-        f"The ledger has caught up, at epsilon {entry.balance.epsilon:.3f}. This site answers only rounds after "
-        f"{entry.round}: if the server lacks its bundle for that round, it runs `fedrock server reopen`."
+        f"The ledger has caught up, at epsilon {entry.balance.epsilon:.3f}. This site answers only "
+        f"rounds after {entry.round}: if the server lacks its bundle, it runs `fedrock server reopen`."
     )
     return emit(as_json, {"round": entry.round, "epsilon_spent": entry.balance.epsilon}, text)

@@ -16,4 +16,14 @@ policy:
   allow_alone: []          # kinds of data that this site may be the only one to hold
   approval: []             # officers' SSH public keys or .pub files; one of them must approve each bundle
 
-# Settings for reading data go under `rock:`, `wells:` or `seismic:`, and a drop for files under `transport:`.
+# transport:               # where `push` and `pull` go; see docs/runbook.md
+#   url: sftp://user@host/drop
+# rock:                    # see docs/rock.md
+#   pore_label: 0
+#   voxel_length: 2.25     # microns, for images that do not say
+# wells:                   # see docs/well-logs.md
+#   aliases: {DEN: [MY_RHOB]}
+#   units: {NEU: "%"}      # where a file gives none
+#   hold_out: [15/9-F-11]  # wells that calibrate the intervals
+# seismic:                 # see docs/seismic.md
+#   depth_unit: ft

@@ -28,7 +28,9 @@ class World:
     def __init__(self, root, sites=("north", "south", "west"), policy=(), run=invoke, **plan):
         self.root, self.sites, self._run = root, list(sites), run
         root.mkdir(parents=True, exist_ok=True)
-        (root / "plan.yaml").write_text(json.dumps({"task": "tiny", "rounds": 3, "encryption": "hpke", **plan}))
+        (root / "plan.yaml").write_text(
+            json.dumps({"task": "tiny", "rounds": 3, "encryption": "hpke", **plan})
+        )
         run("server", "init", root / "server", "--template", root / "plan.yaml")
         for name in sites:
             self.enrol(name, *policy)

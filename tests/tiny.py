@@ -67,7 +67,9 @@ class TinyWorker(Worker):
             slope -= self.settings.learning_rate * gradient / job.counts["records"]
         histogram = np.histogram(rows[:, 0], self.settings.bins, (-1, 1))[0]
         memory = {"steps": np.array(job.memory.get("steps", 0) + 1), "slope": slope}
-        return Contribution({"histogram": histogram, "slope": slope}, memory, [{"epoch": 1, "training_loss": 0.5}])
+        return Contribution(
+            {"histogram": histogram, "slope": slope}, memory, [{"epoch": 1, "training_loss": 0.5}]
+        )
 
     def predict(self, state, *, labelled=False):
         rows = self.rows()

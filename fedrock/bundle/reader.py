@@ -78,7 +78,11 @@ def read(path: Path) -> Bundle:
         stamp = _stamp(file)
         header = _header(path, file)
         file.seek(0)
-        digest, signed, buffer = hashlib.sha256(), header.size - SIGNATURE.size, memoryview(bytearray(1 << 18))
+        digest, signed, buffer = (
+            hashlib.sha256(),
+            header.size - SIGNATURE.size,
+            memoryview(bytearray(1 << 18)),
+        )
         for start in range(0, signed, len(buffer)):
             digest.update(buffer[: file.readinto(buffer[: signed - start])])
         armoured = file.read()

@@ -42,7 +42,9 @@ class Keys:
 
     @property
     def public(self) -> PublicKeys:
-        return PublicKeys(**{name: key.public_key().public_bytes_raw().hex() for name, key in vars(self).items()})
+        return PublicKeys(
+            **{name: key.public_key().public_bytes_raw().hex() for name, key in vars(self).items()}
+        )
 
 
 def is_signed(message: bytes, signature: bytes, signer: str) -> bool:

@@ -15,7 +15,13 @@ from fedrock.privacy.controller import Budget
 from fedrock.privacy.ledger import Balance, Entry, is_behind, spent_elsewhere
 from fedrock.privacy.mechanism import Gaussian, Mechanism, tally
 
-_TRAVELLING = ("count", "charge", "repeat", "disclosure", "recovery")  # The others' times would tell how long training took.
+_TRAVELLING = (
+    "count",
+    "charge",
+    "repeat",
+    "disclosure",
+    "recovery",
+)  # The others' times would tell how long training took.
 
 
 class Account:
@@ -99,7 +105,9 @@ class Account:
                 balance = _caught_up(entries, balance, self.shown)
             elif done := [e for e in entries if (e.kind, e.answers) == ("recovery", self.opened.digest)]:
                 return done[-1]
-            owed = () if self.message.final or self.paid(self.opened.digest) else self._as_if_answered(balance)
+            owed = (
+                () if self.message.final or self.paid(self.opened.digest) else self._as_if_answered(balance)
+            )
             return self.enter("recovery", charge=owed, balance=self._after(owed, balance), **self._answering)
 
     def note_receipt(self) -> None:
@@ -110,7 +118,9 @@ class Account:
 
     def enter(self, kind: str, **fields: Any) -> Entry:
         known = {"site": self.site.name, "federation": self.federation, "round": self.message.round}
-        return self.site.ledger.append(self.site.keys, **{"kind": kind, "balance": self.balance, **known, **fields})
+        return self.site.ledger.append(
+            self.site.keys, **{"kind": kind, "balance": self.balance, **known, **fields}
+        )
 
     def to_send(self, last: Entry) -> tuple[Entry, ...]:
         """The entries up to `last` that the server may not have."""
@@ -191,7 +201,9 @@ def _caught_up(entries: Sequence[Entry], own: Balance, shown: Entry) -> Balance:
     def counted(balance: Balance) -> Counter[Gaussian]:
         return Counter({each.model_copy(update={"repeats": 1}): each.repeats for each in balance.spent})
 
-    either = [each.model_copy(update={"repeats": n}) for each, n in (counted(own) | counted(shown.balance)).items()]
+    either = [
+        each.model_copy(update={"repeats": n}) for each, n in (counted(own) | counted(shown.balance)).items()
+    ]
     both_answered = any(entry.kind == "charge" and entry.round == shown.round for entry in entries)
     spent = tally([*either, *(shown.charge if both_answered else ())])
     return shown.balance.model_copy(

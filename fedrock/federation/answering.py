@@ -45,7 +45,9 @@ class Answering:
         else:
             values = self._contribute(worker, first)
         answer, start = self.header(entry), time.perf_counter()
-        stored = outgoing.store(self.site, answer, partial(secure_sum.protect, answer, values, self.site.keys))
+        stored = outgoing.store(
+            self.site, answer, partial(secure_sum.protect, answer, values, self.site.keys)
+        )
         self._record(protection_seconds=time.perf_counter() - start, bytes=stored.stat().st_size)
         return stored
 

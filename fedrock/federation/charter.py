@@ -40,7 +40,9 @@ class Member(Settings):
 
 class Charter(Written):
     version: Literal[1]
-    terms: dict[str, Any]  # The plan with every default written out, so that no release can read it otherwise.
+    terms: dict[
+        str, Any
+    ]  # The plan with every default written out, so that no release can read it otherwise.
     server: PublicKeys
     paillier: str | None = Field(default=None, pattern=r"^[0-9a-f]{512,1024}$")  # The modulus.
     roster: dict[SiteName, Member] = Field(min_length=2, max_length=MAX_SITES)
@@ -96,5 +98,7 @@ def parse_fingerprint(typed: str) -> str:
     """A fingerprint as it was read out or pasted, in any case and grouping."""
     fingerprint = re.sub(r"^sha256|[\s:-]", "", typed.strip().lower())
     if not re.fullmatch(r"[0-9a-f]{64}", fingerprint):
-        raise UsageError("A fingerprint is 64 characters of 0-9 and a-f, as `fedrock server start` prints it.")
+        raise UsageError(
+            "A fingerprint is 64 characters of 0-9 and a-f, as `fedrock server start` prints it."
+        )
     return fingerprint

@@ -94,7 +94,7 @@ def candidates(folder: Path) -> list[Path]:
 
 
 def claims(folder: Path, kind: type[M]) -> dict[Path, M]:
-    """What the whole files of one kind say of themselves, unchecked: a hint for `status`, never a decision."""
+    """What the whole files of one kind say of themselves, unchecked: a hint, never a decision."""
     found = {}
     for path in candidates(folder):
         try:

@@ -41,12 +41,12 @@ def newest(site: SiteFolder) -> Signed[Global]:
         return last
     if forks:
         raise forks[0]
-    if inbox.rejected:
-        raise DataError("\n".join(["Nothing was done, because of a bad file in the inbox.", *inbox.rejected]))
-    stored = site.opened()
-    if inbox.arriving and site.answer_path(stored.message.round).exists():
-        raise Waiting("\n".join(inbox.arriving))
-    return stored
+    if site.answer_path(max(issued)).exists():  # So a bad or partial file is likely to be the next round's.
+        if inbox.rejected:
+            raise DataError("The inbox has no global bundle that can be used. Have it sent again.")
+        if inbox.arriving:
+            raise Waiting("\n".join(inbox.arriving))
+    return site.opened()
 
 
 def fork(signed: Signed[Global]) -> Refused:
@@ -65,7 +65,9 @@ def check_round(site: SiteFolder, asked: int | None, opened: Global) -> None:
             f"The open round here is {opened.round}, which is answered. The global bundle of round {asked} "
             f"is not in {site.inbox} yet."
         )
-    raise UsageError(f"The open round is {opened.round}, not {asked}. Pass --round {opened.round}, or leave it out.")
+    raise UsageError(
+        f"The open round is {opened.round}, not {asked}. Pass --round {opened.round}, or leave it out."
+    )
 
 
 def take_in(site: SiteFolder, signed: Signed[Global], **standing: object) -> Signed[Global]:

@@ -62,14 +62,18 @@ def inspect(path: Path, site: Site | None = None, content_to: Path | None = None
     if site and own and isinstance(message, FromSite):
         stored = site.folder(message.round) / message.file_name
         if not secret_path(stored).exists():
-            raise DataError(f"{path.name} cannot be proven: this workspace lacks its round, or has pruned it.")
+            raise DataError(
+                f"{path.name} cannot be proven: this workspace lacks its round, or has pruned it."
+            )
         secret = secret_path(stored).read_bytes()
         if isinstance(message, Answer):
             values, streams = _answer_again(site, message, secret)
         else:
             assert isinstance(message, Disclosure)
             disclosed = content_path(stored).read_bytes()
-            streams = outgoing.seal_disclosure(message, site.opened(message.round).message.charter, disclosed, secret)
+            streams = outgoing.seal_disclosure(
+                message, site.opened(message.round).message.charter, disclosed, secret
+            )
         _compare(signed, streams, message.entries[-1] in site.ledger.read())
     if content_to:
         if not own:
@@ -91,7 +95,9 @@ def _answer_again(site: Site, answer: Answer, secret: bytes) -> tuple[Arrays, li
     answering = Answering(site.account(site.opened(answer.round)))
     entry = answering.account.paid(answering.opened.digest)
     if entry is None or answering.header(entry) != answer:
-        raise DataError(f"The header of {answer.file_name} is not what this site's ledger gives. Do not send it.")
+        raise DataError(
+            f"The header of {answer.file_name} is not what this site's ledger gives. Do not send it."
+        )
     values = arrays.load(site.contribution_path(answering.source(entry).round))
     return values, answering.secure_sum().protect(answer, values, site.keys, secret)
 

@@ -25,8 +25,8 @@ def sort(server: ServerFolder, inbox: Inbox, opened: Signed[Global]) -> list[Sig
     for later in (*inbox.of(Global), *inbox.of(Answer, past=True)):
         if later.message.round > number:
             raise Refused(
-                f"{later.name} is of round {later.message.round}, but this server is in round {number}, so it "
-                "was restored from a backup. Run `fedrock recover`."
+                f"{later.name} is of round {later.message.round}, but this server is in round {number}, so "
+                "it was restored from a backup. Run `fedrock recover`."
             )
     for signed in inbox.of(Answer, past=True):
         if signed.digest in merged:
@@ -51,7 +51,9 @@ def one_each(inbox: Inbox, answers: list[Signed[Answer]], opened: Global) -> Ans
                 "`fedrock recover`; then run `fedrock server reopen` here."
             )
     if missing := [site for site in opened.cohort if site not in by_site]:
-        raise Waiting("\n".join([f"Round {opened.round} is waiting for {', '.join(missing)}.", *inbox.arriving]))
+        raise Waiting(
+            "\n".join([f"Round {opened.round} is waiting for {', '.join(missing)}.", *inbox.arriving])
+        )
     return by_site
 
 
@@ -77,7 +79,9 @@ def _objection(signed: Signed[Answer], opened: Signed[Global]) -> str | None:
     answer, message = signed.message, opened.message
     entry = answer.entries[-1]
     if answer.round != message.round:
-        return f"is stale: it answers round {answer.round}, which is closed. The open round is {message.round}."
+        return (
+            f"is stale: it answers round {answer.round}, which is closed. The open round is {message.round}."
+        )
     if (answer.answers, answer.fingerprint) != (opened.digest, message.fingerprint):
         return f"answers another global bundle than this server's for round {message.round}."
     if answer.sender not in message.cohort:

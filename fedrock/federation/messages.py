@@ -88,7 +88,9 @@ class Global(InRound):
     @property
     def members(self) -> Cohort:
         counts = {site: entry.balance.counts for site, entry in self.entries.items()}
-        return Cohort(self.step, self.cohort, {site: each for site, each in counts.items() if each is not None})
+        return Cohort(
+            self.step, self.cohort, {site: each for site, each in counts.items() if each is not None}
+        )
 
 
 class FromSite(InRound):
@@ -178,7 +180,9 @@ def check_sender(signed: Signed[Message], charter: Charter, *, past: bool = Fals
             raise foreign
         member = charter.roster.get(message.sender)
         if not member or signed.bundle.signer not in member.signers[: None if past else 1]:
-            raise DataError(f"{signed.name} is not signed by the key that the roster has for {message.sender}.")
+            raise DataError(
+                f"{signed.name} is not signed by the key that the roster has for {message.sender}."
+            )
         for entry in message.entries:
             _check_entry(signed.bundle.path, entry, message.sender, charter)
 
@@ -202,8 +206,12 @@ def _parse(path: Path, header: reader.Header, kind: type[T]) -> T:
         cause = "it is not as fedrock writes it"
         if isinstance(error, ValidationError):
             problem = error.errors()[0]
-            cause = f"{'.'.join(map(str, problem['loc']))[:80]} {problem['msg'].removeprefix('Value error, ')}"
+            cause = (
+                f"{'.'.join(map(str, problem['loc']))[:80]} {problem['msg'].removeprefix('Value error, ')}"
+            )
         raise DataError(f"{path.name} has a header that cannot be used: {cause.strip()}.") from None
     if not isinstance(message, kind):
-        raise DataError(f"{path.name} is of the kind `{message.kind}`; the kind `{kind.kind}` is needed here.")
+        raise DataError(
+            f"{path.name} is of the kind `{message.kind}`; the kind `{kind.kind}` is needed here."
+        )
     return message

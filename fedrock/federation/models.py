@@ -77,9 +77,13 @@ class Model:
         elif kind == "local":
             state = None
         if state is None:
-            raise UsageError(f"This site has no {kind} model. `fedrock {_MADE_BY[kind]}` makes one, if the task can.")
+            raise UsageError(
+                f"This site has no {kind} model. `fedrock {_MADE_BY[kind]}` makes one, if the task can."
+            )
         private = model.card.private and kind in ("global", "local")
-        return replace(model, state=state, card=model.card.model_copy(update={"kind": kind, "private": private}))
+        return replace(
+            model, state=state, card=model.card.model_copy(update={"kind": kind, "private": private})
+        )
 
     @classmethod
     def from_export(cls, path: Path | str, code: Path | None = None) -> "Model":
@@ -130,8 +134,14 @@ class Model:
         message, charter = opened.message, opened.message.charter
         if not message.final:
             done = max(0, message.step - 1)
-            log.warning("Training has not finished: this is the model after %d of %d rounds.", done, charter.plan.rounds)
-        private = bool(charter.plan.privacy) and not any(e.balance.unprotected for e in message.entries.values())
+            log.warning(
+                "Training has not finished: this is the model after %d of %d rounds.",
+                done,
+                charter.plan.rounds,
+            )
+        private = bool(charter.plan.privacy) and not any(
+            e.balance.unprotected for e in message.entries.values()
+        )
         card = Card(plan=charter.terms, fingerprint=charter.fingerprint, round=message.round, private=private)
         return cls(load_task(charter.plan, "the charter"), states.read(opened, party.name, party.keys), card)
 

@@ -40,7 +40,9 @@ class Policy(Settings):
             problems.append(f"it protects one {unit}, but policy.unit is {self.unit}")
         if problems:
             listed = "".join(f"- {problem}\n" for problem in problems)
-            raise Refused(f"The plan is outside this site's policy:\n{listed}Have the plan or site.yaml changed.")
+            raise Refused(
+                f"The plan is outside this site's policy:\n{listed}Have the plan or site.yaml changed."
+            )
 
     def check_size(self, plan: Plan, sites: Collection[str]) -> None:
         if len(sites) < (fewest := max(self.min_sites, plan.min_sites)):

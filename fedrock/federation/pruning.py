@@ -28,7 +28,14 @@ def prune(root: Path | str = ".", keep: int = 3, *, dry_run: bool = False) -> Pr
     with party.lock():
         opened, first_kept = party.opened().message, min(sorted(party.issued())[-keep:])
         old = [folder for folder in party.rounds.glob("[0-9]*") if int(folder.name) < first_kept]
-        patterns = ("round-*.safetensors", "round-*.secret", "contribution.*", "memory.*", "private.*", "scratch/*")
+        patterns = (
+            "round-*.safetensors",
+            "round-*.secret",
+            "contribution.*",
+            "memory.*",
+            "private.*",
+            "scratch/*",
+        )
         doomed = {path for folder in old for pattern in patterns for path in folder.glob(pattern)}
         for kind in (Global, Answer):
             doomed |= {path for path, each in claims(party.outbox, kind).items() if each.round < first_kept}

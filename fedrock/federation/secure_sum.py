@@ -43,7 +43,9 @@ class SecureSum:
         for lane in self._lanes_of(site):
             peers = {peer: self.charter.roster[peer].keys.masking for peer in lane.senders if peer != site}
             plain = lane.encode(values, self.cohort.weight(site, lane.part))
-            chunks = masks.masked(plain, site, keys.masking, peers, f"fedrock 1 mask {self.answers} {lane.name}")
+            chunks = masks.masked(
+                plain, site, keys.masking, peers, f"fedrock 1 mask {self.answers} {lane.name}"
+            )
             if modulus:
                 encrypted = paillier.encrypt(self._packing(lane), chunks, secret, f"fedrock 1 {lane.name}")
                 streams.append(Stream(lane.name, self._size(lane), encrypted))

@@ -62,7 +62,11 @@ class Server(ServerFolder):
         cls.make_folders(root)
         if (root / "rounds").exists():
             raise UsageError(f"{root} holds a federation's rounds but no server.yaml. Restore that file.")
-        for name, source in (("plan.yaml", Path(template)), ("model.py", model), ("weights.safetensors", weights)):
+        for name, source in (
+            ("plan.yaml", Path(template)),
+            ("model.py", model),
+            ("weights.safetensors", weights),
+        ):
             if (root / name).exists() and not (source and source.exists() and source.samefile(root / name)):
                 raise UsageError(f"{root / name} is in the way. Name a new folder; nothing was changed.")
         for name, source in (("model.py", model), ("weights.safetensors", weights)):
@@ -143,13 +147,21 @@ class Server(ServerFolder):
             if source.message.round < charter.started or source.message.step > charter.plan.rounds:
                 raise UsageError(f"The state of round {from_round} does not fit the amended plan.")
             absent = {charter.site_named(name) for name in without}
-            cohort = tuple(site for site in (message.cohort if absent else charter.sites) if site not in absent)
+            cohort = tuple(
+                site for site in (message.cohort if absent else charter.sites) if site not in absent
+            )
             repeats = opened.digest if absent and source.digest == opened.digest else None
             step, state = source.message.step, self.state(source)
-            return self._open("reopen", opened, state, self._arrived(), step=step, cohort=cohort, repeats=repeats)
+            return self._open(
+                "reopen", opened, state, self._arrived(), step=step, cohort=cohort, repeats=repeats
+            )
 
     def amend(
-        self, changes: Mapping[str, Any] | None = None, without: Collection[str] = (), *, restart: bool = False
+        self,
+        changes: Mapping[str, Any] | None = None,
+        without: Collection[str] = (),
+        *,
+        restart: bool = False,
     ) -> Opening:
         """Sign the edited plan and roster as a new charter, and open a round under it."""
         with self.lock():
@@ -161,7 +173,9 @@ class Server(ServerFolder):
             spoilt = drafting.spoiling(old.terms, drafting.terms(self, task, old.plan.pins.weights), task)
             if restart or (spoilt and step == 0):
                 state, step = task.start(self.code, self.weights), 0
-                charter = drafting.draft(self, task, roster, states.digest(state), old, opened.message.round + 1)
+                charter = drafting.draft(
+                    self, task, roster, states.digest(state), old, opened.message.round + 1
+                )
             elif spoilt:
                 raise UsageError(
                     f"What has been learnt so far does not fit a change to {', '.join(spoilt)}. Undo it, or "
@@ -216,7 +230,10 @@ class Server(ServerFolder):
 
     def state(self, opened: Signed[Global]) -> State:
         """A round's whole state, with the part that only the server has."""
-        return {**states.read(opened, SERVER, self.keys), **arrays.load(self.private_path(opened.message.round))}
+        return {
+            **states.read(opened, SERVER, self.keys),
+            **arrays.load(self.private_path(opened.message.round)),
+        }
 
     def draft_task(self, changes: Mapping[str, Any] | None = None) -> Task[Any]:
         """The task of plan.yaml as it now stands, signed or not."""
@@ -241,11 +258,16 @@ class Server(ServerFolder):
                 f"That would leave {len(sites)} in the sum ({', '.join(sites)}), but the plan's min_sites is "
                 f"{message.charter.plan.min_sites}. A site that joins late counts after its first round."
             )
+        digest = states.write(self.global_path(message.round), message, state, self.keys)
         private = {name: value for name, value in state.items() if name.startswith(SERVER_ONLY)}
         arrays.save(self.private_path(message.round), private)
-        digest = states.write(self.global_path(message.round), message, state, self.keys)
-        received = [*(entry for signed in answers for entry in signed.message.entries), *message.entries.values()]
-        self._enter(kind, message.round, digest, received, {each.message.sender: each.digest for each in merged})
+        received = [
+            *(entry for signed in answers for entry in signed.message.entries),
+            *message.entries.values(),
+        ]
+        self._enter(
+            kind, message.round, digest, received, {each.message.sender: each.digest for each in merged}
+        )
         return self._publish(fresh=True)
 
     def _enter(
@@ -253,7 +275,9 @@ class Server(ServerFolder):
     ) -> None:
         known = {entry.signature for each in self.ledger.read() for entry in each.received}
         new = {entry.signature: entry for entry in entries if entry.signature not in known}
-        self.ledger.append(self.keys, kind=kind, round=number, bundle=bundle, merged=merged, received=[*new.values()])
+        self.ledger.append(
+            self.keys, kind=kind, round=number, bundle=bundle, merged=merged, received=[*new.values()]
+        )
 
     def _publish(self, *, fresh: bool) -> Opening:
         message = self.current()
@@ -264,7 +288,10 @@ class Server(ServerFolder):
 
 
 def _next_global(
-    parent: Signed[Global] | None, answers: Sequence[Signed[Answer]], merged: Sequence[Signed[Answer]], **fields: Any
+    parent: Signed[Global] | None,
+    answers: Sequence[Signed[Answer]],
+    merged: Sequence[Signed[Answer]],
+    **fields: Any,
 ) -> Global:
     entries: dict[str, Entry] = {}
     receipts: dict[str, Receipt] = {}
@@ -292,4 +319,6 @@ def _check_amendment(old: Charter, new: Charter, step: int) -> None:
     if (new.terms, new.roster, new.paillier) == (old.terms, old.roster, old.paillier):
         raise UsageError("There is nothing to amend. Edit plan.yaml, admit a site or pass --without first.")
     if new.plan.rounds < min(step, old.plan.rounds):
-        raise UsageError(f"Training is at step {min(step, old.plan.rounds)}, so `rounds` cannot be below that.")
+        raise UsageError(
+            f"Training is at step {min(step, old.plan.rounds)}, so `rounds` cannot be below that."
+        )

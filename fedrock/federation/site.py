@@ -81,7 +81,9 @@ class Site(SiteFolder):
         paths = tuple(data) or tuple(map(self.path, chosen.data))
         for path in paths:
             if not path.exists():
-                raise DataError(f"{path} does not exist. Mount it, or correct `data` in {self.settings_file}.")
+                raise DataError(
+                    f"{path} does not exist. Mount it, or correct `data` in {self.settings_file}."
+                )
         return Local(paths, self.code(plan), chosen.sections)
 
     def code(self, plan: Plan) -> Path | None:
@@ -155,11 +157,17 @@ class Site(SiteFolder):
             opened = account.message
             entry = account.enter("disclosure", note=description)
             message = Disclosure(
-                sender=self.name, fingerprint=opened.fingerprint, round=opened.round, topic=topic, entries=(entry,)
+                sender=self.name,
+                fingerprint=opened.fingerprint,
+                round=opened.round,
+                topic=topic,
+                entries=(entry,),
             )
             files.write(content_path(self.folder(opened.round) / message.file_name), content)
             stored = outgoing.store(
-                self, message, lambda secret: outgoing.seal_disclosure(message, opened.charter, content, secret)
+                self,
+                message,
+                lambda secret: outgoing.seal_disclosure(message, opened.charter, content, secret),
             )
             return outgoing.send(account, stored)
 
@@ -209,7 +217,9 @@ class Site(SiteFolder):
                 account = self._take_in(opened, peers=message.members.contributors, alone=alone)
                 Answering(account).answer(make_worker(account.task), recount=recount)
             elif recount:
-                raise UsageError(f"Round {message.round} is answered already. Pass --recount in the next round.")
+                raise UsageError(
+                    f"Round {message.round} is answered already. Pass --recount in the next round."
+                )
             else:
                 account = self.account(opened)
             outgoing.send_pending(account)

@@ -91,7 +91,9 @@ class SiteFolder(Party):
         name, signers = self.name, (self.public_keys.signing, *self.standing.former_keys)
         own = [entry for entry in self.ledger.read() if (entry.federation, entry.site) == (federation, name)]
         if any(entry.signer not in signers for entry in own):
-            raise DataError(f"{self.ledger.path} was edited: it has entries that this site's keys did not sign.")
+            raise DataError(
+                f"{self.ledger.path} was edited: it has entries that this site's keys did not sign."
+            )
         return own
 
     def answer_path(self, number: int) -> Path:

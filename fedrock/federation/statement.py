@@ -114,11 +114,25 @@ def _line(entry: Entry, bundle: str | None, receipt: bool, note: str) -> Line:
         noise = "none: privacy is off" if balance.unprotected else "the count alone"
     epsilon = None if balance.unprotected else balance.epsilon
     received = sends and receipt and bundle is not None
-    return Line(entry.site, entry.federation, entry.round, entry.time, entry.kind, noise, epsilon, bundle, received, note)
+    return Line(
+        entry.site,
+        entry.federation,
+        entry.round,
+        entry.time,
+        entry.kind,
+        noise,
+        epsilon,
+        bundle,
+        received,
+        note,
+    )
 
 
 def _totals(entries: Sequence[Entry], charter: Charter) -> Totals:
-    balance, privacy = max(entries, key=lambda entry: (entry.round, entry.index)).balance, charter.plan.privacy
+    balance, privacy = (
+        max(entries, key=lambda entry: (entry.round, entry.index)).balance,
+        charter.plan.privacy,
+    )
     disclosures = sum(entry.kind == "disclosure" for entry in entries)
     if balance.unprotected:
         return Totals(balance.unit, balance.delta, None, None, None, None, None, disclosures)

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedrock.bundle.reader import SUFFIX
 from fedrock.federation import messages
 from fedrock.federation.charter import Charter
-from fedrock.federation.inbox import candidates, claims
+from fedrock.federation.inbox import claims
 from fedrock.federation.messages import Answer, Enrolment, Global
 from fedrock.federation.policy import absentees
 from fedrock.federation.server_folder import ServerFolder
@@ -63,7 +63,9 @@ def _server(server: ServerFolder) -> Status:
         return Status("server", server.name, "enrolling", action)
     sent = f"outbox/{opened.file_name}"
     if opened.final:
-        return _at(opened, "server", server.name, "finished", f"Copy {sent}, the final model, to each site's inbox/.")
+        return _at(
+            opened, "server", server.name, "finished", f"Copy {sent}, the final model, to each site's inbox/."
+        )
     arrived = {
         answer.sender
         for answer in claims(server.inbox, Answer).values()
@@ -79,13 +81,23 @@ def _server(server: ServerFolder) -> Status:
 def _site(site: SiteFolder) -> Status:
     current, arrived = site.current(), claims(site.inbox, Global)
     balances = [entry.balance for entry in site.ledger.read()]
-    spent = None if any(each.unprotected for each in balances) else max((each.epsilon_all for each in balances), default=0.0)
+    spent = (
+        None
+        if any(each.unprotected for each in balances)
+        else max((each.epsilon_all for each in balances), default=0.0)
+    )
     if current is None:
-        action = f"Copy outbox/{site.name}.enrol{SUFFIX} to the server, and its global bundle into inbox/ here."
+        action = (
+            f"Copy outbox/{site.name}.enrol{SUFFIX} to the server, and its global bundle into inbox/ here."
+        )
         if arrived:
             action = "Compare the fingerprint with the other sites by phone, then run `fedrock client join`."
         return Status("site", site.name, "enrolling", action, epsilon_spent=spent)
-    later = [each for each in arrived.values() if each.round > current.round and current.charter.is_kin(each.charter)]
+    later = [
+        each
+        for each in arrived.values()
+        if each.round > current.round and current.charter.is_kin(each.charter)
+    ]
     opened = max([current, *later], key=lambda each: each.round)
     state, action = _turn(site, current, opened, site.entries(current.charter.federation))
     found = _at(opened, "site", site.name, state, action)
@@ -111,7 +123,9 @@ def _turn(site: SiteFolder, current: Global, opened: Global, entries: list[Entry
         return "waiting", f"Copy outbox/{stored.name} to the server's inbox/; then {following}"
     if is_behind(entries, opened.entries.get(site.name)):
         return "blocked", "This workspace is behind its own ledger at the server. Run `fedrock recover`."
-    if site.name not in opened.cohort or any(e.kind == "recovery" and e.round >= opened.round for e in entries):
+    if site.name not in opened.cohort or any(
+        e.kind == "recovery" and e.round >= opened.round for e in entries
+    ):
         return "waiting", f"This site sits out round {opened.round}; {following}"
     absent = sorted(absentees(opened.members, opened.charter.sites, site.standing.peers))
     if absent and not site.settings.policy.allow_absences:
@@ -122,12 +136,11 @@ def _turn(site: SiteFolder, current: Global, opened: Global, entries: list[Entry
 
 def _transfer(root: Path) -> Status:
     charter = read_json(Charter, root / "charter.json")
-    held = {box: [path.name for path in candidates(root / box)] for box in ("inbox", "outbox")}
-    rounds = [each.round for box in held for each in claims(root / box, Global).values()]
+    rounds = [each.round for box in ("inbox", "outbox") for each in claims(root / box, Global).values()]
     action = "Run `fedrock run`, which pushes outbox/ to the drop and pulls into inbox/."
-    if held["inbox"]:
-        action += f" Carry {', '.join(held['inbox'])} from inbox/ to the workspace that this host serves."
-    return Status("transfer", "transfer", "waiting", action, max(rounds, default=None), fingerprint=charter.fingerprint)
+    return Status(
+        "transfer", "transfer", "waiting", action, max(rounds, default=None), fingerprint=charter.fingerprint
+    )
 
 
 def _at(opened: Global, role: str, name: str, state: str, action: str) -> Status:

@@ -33,7 +33,9 @@ class Verification:
     chain: Sequence[str]  # What is wrong between the files.
 
 
-def verify(paths: Sequence[Path], charter: Charter | None = None, fingerprint: str | None = None) -> Verification:
+def verify(
+    paths: Sequence[Path], charter: Charter | None = None, fingerprint: str | None = None
+) -> Verification:
     """Check files against a pinned `charter`, or one of theirs with this `fingerprint`, or their newest.
 
     A folder is an archive: all the bundles in it, at any depth, must form one unbroken chain of rounds.
@@ -125,7 +127,7 @@ def _breaks(bundles: Sequence[Signed[Message]], *, complete: bool) -> Iterator[s
                 yield f"{signed.name} answers another global bundle than this one of round {message.round}."
     for before, after in itertools.pairwise(sorted(opened)):
         if opened[after].parent != digests[before, "server"] and (complete or after == before + 1):
-            yield f"Round {after} does not follow from round {before}: a global bundle is missing or another."
+            yield f"Round {after} does not follow from round {before}: a global bundle is missing."
     senders = {sender for _, sender in digests} - {"server"}
     receipts = {(each.round, site): each.bundle for m in opened.values() for site, each in m.receipts.items()}
     for (number, site), digest in sorted(receipts.items()):

@@ -25,7 +25,9 @@ class Workspace:
     def __init__(self, root: Path | str = ".") -> None:
         self.root = Path(root).absolute()
         if (found := role_of(self.root)) != self.role:
-            raise UsageError(f"{self.root} is a {found}'s workspace, but this command is for a {self.role}'s.")
+            raise UsageError(
+                f"{self.root} is a {found}'s workspace, but this command is for a {self.role}'s."
+            )
         self.inbox, self.outbox = self.root / "inbox", self.root / "outbox"
         self.settings_file = self.root / f"{self.role}.yaml"
 

@@ -55,7 +55,9 @@ def compare(site: Site, data: Data, changes: dict[str, Any] | None = None) -> Sc
 def disclose_scores(site: Site, scores: Scores) -> Path:
     """Send the server the overall scores. Those by well or by file would name them, so they stay."""
     overall = {
-        kind: {name: value for name, value in each.items() if isinstance(value, float) and math.isfinite(value)}
+        kind: {
+            name: value for name, value in each.items() if isinstance(value, float) and math.isfinite(value)
+        }
         for kind, each in scores.items()
     }
     description = f"exact scores on the site's blind data, of these models: {', '.join(overall)}"

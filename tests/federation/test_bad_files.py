@@ -48,7 +48,9 @@ def test_a_damaged_bundle_is_set_aside_and_the_good_one_still_merges(world, dama
     assert cause in world.error("north", "client", "train", code=65)
 
 
-@pytest.mark.parametrize("cut", [lambda c: c[:-700], lambda c: c[:20], lambda c: b"", lambda c: c[:-520] + bytes(520)])
+@pytest.mark.parametrize(
+    "cut", [lambda c: c[:-700], lambda c: c[:20], lambda c: b"", lambda c: c[:-520] + bytes(520)]
+)
 def test_a_file_that_is_still_arriving_is_waited_for(world, cut):
     world.answer()
     path = world.server.inbox / world.latest("north").name
@@ -69,6 +71,8 @@ def test_duplicates_renamed_and_unrelated_files_do_no_harm(world):
     (inbox / "notes.txt").write_text("Call Monday")
     (inbox / "folder").mkdir()
     world.merge()
+    (world.site("north").inbox / "weights.safetensors").write_bytes(b"of something else")
+    assert world.json("north", "client", "train")["round"] == 1
     assert sorted(path.name for path in inbox.iterdir()) == ["folder", "north.enrol.safetensors", "notes.txt"]
     assert world.state()["histogram"].sum() == pytest.approx(800 + 800 + 700, abs=250)
 
@@ -99,6 +103,7 @@ def test_files_of_another_federation_are_set_aside(world, make_world):
     other = make_world("other").start().play()
     world.deliver(other.latest("north"), "server")
     assert "another federation" in world.error("server", "server", "aggregate", code=75)
+    world.answer("north")
     world.deliver(other.latest("server"), "north")
     assert "another federation" in world.error("north", "client", "train", code=65)
     assert "another federation" in world.error("north", "verify", other.latest("server"), code=65)
@@ -145,14 +150,19 @@ def test_a_server_cannot_weaken_the_plan_midway(world, privacy):
     old = world.server.charter
     path = forge(world, {"terms": old.terms | {"privacy": privacy}, "lineage": [old.fingerprint]})
     assert "amended charter" in world.error("north", "client", "train", code=77)
-    assert "fingerprint" in world.error("north", "client", "join", path, "--fingerprint", old.fingerprint, code=77)
+    assert "fingerprint" in world.error(
+        "north", "client", "join", path, "--fingerprint", old.fingerprint, code=77
+    )
     fingerprint = messages.peek(path, Global).fingerprint
     assert "policy" in world.error("north", "client", "join", path, "--fingerprint", fingerprint, code=77)
 
 
 def test_a_server_cannot_drop_a_site_by_calling_it_a_newcomer(world):
     world.play()
-    forge(world, entries={site: entry for site, entry in world.server.current().entries.items() if site != "west"})
+    forge(
+        world,
+        entries={site: entry for site, entry in world.server.current().entries.items() if site != "west"},
+    )
     assert "leaves out west" in world.error("north", "client", "train", code=77)
 
 

@@ -18,7 +18,9 @@ def leave_out_west(world):
 
 def check_books(world, name):
     """No global bundle was answered twice, and the server knows of no charge that the site has lost."""
-    answers = [messages.read(path, Answer) for path in world.root.glob(f"server/**/round-*.{name}.safetensors")]
+    answers = [
+        messages.read(path, Answer) for path in world.root.glob(f"server/**/round-*.{name}.safetensors")
+    ]
     assert len({each.message.answers for each in answers}) == len({each.digest for each in answers}) > 0
     theirs = world.json("server", "ledger")["sites"][name]["epsilon_spent"]
     assert theirs <= world.json(name, "status")["epsilon_spent"] + 1e-12
@@ -46,7 +48,11 @@ def test_a_contribution_is_masked_again_once_at_most(make_world):
     for _ in range(2):
         leave_out_west(world)
         world.answer("north")
-    assert [entry.kind for entry in world.entries("north", "charge", "repeat")][1:] == ["charge", "repeat", "charge"]
+    assert [entry.kind for entry in world.entries("north", "charge", "repeat")][1:] == [
+        "charge",
+        "repeat",
+        "charge",
+    ]
 
 
 def test_the_cohort_cannot_go_below_min_sites(make_world):

@@ -35,7 +35,10 @@ def test_a_private_federation_learns_and_spends_exactly_its_budget(make_world, e
 
 def test_the_two_ciphers_agree_bit_for_bit(make_world):
     states = [
-        make_world(cipher, encryption=cipher, key_bits=2048, privacy="off").start("--allow-no-privacy").finish().state()
+        make_world(cipher, encryption=cipher, key_bits=2048, privacy="off")
+        .start("--allow-no-privacy")
+        .finish()
+        .state()
         for cipher in ("hpke", "paillier")
     ]
     assert {k: v.tobytes() for k, v in states[0].items()} == {k: v.tobytes() for k, v in states[1].items()}
@@ -51,9 +54,23 @@ def test_stock_safetensors_opens_and_stock_ssh_keygen_verifies_every_bundle(worl
         kinds.add(metadata["kind"])
         (tmp_path / "sig").write_bytes(signature)
         signers = world.root / "south" / "allowed_signers"
-        command = ["ssh-keygen", "-Y", "verify", "-f", signers, "-I", metadata["sender"], "-n", "fedrock", "-s"]
+        command = [
+            "ssh-keygen",
+            "-Y",
+            "verify",
+            "-f",
+            signers,
+            "-I",
+            metadata["sender"],
+            "-n",
+            "fedrock",
+            "-s",
+        ]
         for content, code in ((path.read_bytes()[:-512], 0), (path.read_bytes()[:-513], 255)):
-            assert subprocess.run([*command, tmp_path / "sig"], input=content, capture_output=True).returncode == code
+            assert (
+                subprocess.run([*command, tmp_path / "sig"], input=content, capture_output=True).returncode
+                == code
+            )
     assert kinds == {"enrolment", "global", "contribution", "disclosure"}
 
 
@@ -173,7 +190,15 @@ def test_keys_are_private_and_can_be_sealed(make_world, monkeypatch):
 )
 def test_an_unknown_key_is_refused_with_the_nearest_known_one(make_world, setting, message):
     world = make_world(sites=())
-    arguments = ("server", "init", world.root / "new", "--template", world.root / "plan.yaml", "--set", setting)
+    arguments = (
+        "server",
+        "init",
+        world.root / "new",
+        "--template",
+        world.root / "plan.yaml",
+        "--set",
+        setting,
+    )
     assert message in invoke(*arguments, code=2).stderr
     assert not (world.root / "new").exists()
 
@@ -186,4 +211,7 @@ def test_init_never_replaces_keys(world):
 
 @pytest.mark.parametrize("name", ["../up", "a b", "server", "$(reboot)", "=1+1"])
 def test_a_site_name_cannot_become_a_path_or_a_command(tmp_path, name):
-    assert "name" in invoke("client", "init", tmp_path / "site", "--name", name, "--data", tmp_path, code=2).stderr
+    assert (
+        "name"
+        in invoke("client", "init", tmp_path / "site", "--name", name, "--data", tmp_path, code=2).stderr
+    )

@@ -30,7 +30,10 @@ def test_a_bundle_reaches_the_outbox_only_with_the_officers_signature(watched, t
     site = watched.site("north")
     assert watched.json("north", "status")["state"] == "approval"
     watched.run("north", "client", "train")
-    assert "not an approval" in watched.run("north", "client", "approve", "--key", ssh_key(tmp_path / "other"), code=77).stderr
+    assert (
+        "not an approval"
+        in watched.run("north", "client", "approve", "--key", ssh_key(tmp_path / "other"), code=77).stderr
+    )
     assert not list(site.outbox.glob("round-*"))
     watched.run("north", "client", "approve", "--key", tmp_path / "officer")
     assert not list(site.pending.iterdir())
@@ -50,7 +53,9 @@ def test_an_officer_can_approve_on_another_machine(watched, tmp_path):
 
 def test_a_signature_made_for_another_purpose_is_no_approval(watched, tmp_path):
     (waiting,) = watched.site("north").pending.iterdir()
-    subprocess.run(["ssh-keygen", "-q", "-Y", "sign", "-n", "file", "-f", tmp_path / "officer", waiting], check=True)
+    subprocess.run(
+        ["ssh-keygen", "-q", "-Y", "sign", "-n", "file", "-f", tmp_path / "officer", waiting], check=True
+    )
     assert "not an approval" in watched.error("north", "client", "train", code=77)
 
 
@@ -64,7 +69,9 @@ def test_inspect_accounts_for_every_byte_and_proves_the_content(make_world, encr
     path = world.latest("north")
     found = world.json("north", "inspect", path)
     sections = found["sections"]
-    assert [each["start"] for each in sections[1:]] == [each["start"] + each["bytes"] for each in sections[:-1]]
+    assert [each["start"] for each in sections[1:]] == [
+        each["start"] + each["bytes"] for each in sections[:-1]
+    ]
     assert sum(each["bytes"] for each in sections) == path.stat().st_size
     assert any("cannot be checked" in each["account"] for each in sections) == (encryption == "hpke")
     assert found["proven"]

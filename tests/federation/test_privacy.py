@@ -19,7 +19,9 @@ def exact_histogram(world, bins, *names):
 
 @pytest.mark.parametrize("encryption", ["hpke", "paillier"])
 def test_server_key_alone_does_not_reveal_one_update(make_world, encryption):
-    world = make_world(encryption=encryption, key_bits=2048, privacy="off", bins=900).start("--allow-no-privacy")
+    world = make_world(encryption=encryption, key_bits=2048, privacy="off", bins=900).start(
+        "--allow-no-privacy"
+    )
     world.answer("north")
     server, signed = world.server, messages.read(world.latest("north"), Answer)
     if modulus := server.charter.paillier:
@@ -36,14 +38,18 @@ def test_masks_are_fresh_in_every_round(make_world):
     world, seen = make_world(privacy="off").start("--allow-no-privacy"), []
     for _ in range(2):
         signed = messages.read(world.play().latest("north"), Answer)
-        seen.append(b"".join(payload.unsealed(signed.bundle, "records.64", world.server.keys, signed.message.context)))
+        seen.append(
+            b"".join(payload.unsealed(signed.bundle, "records.64", world.server.keys, signed.message.context))
+        )
     assert not (np.frombuffer(seen[0], np.uint64) == np.frombuffer(seen[1], np.uint64)).any()
 
 
 def test_two_runs_of_one_plan_draw_different_noise(make_world):
     first, second = (make_world(name, bins=4000, seed=7).start().play() for name in ("first", "second"))
     exact = exact_histogram(first, 4000, *first.sites)
-    assert abs(np.corrcoef(first.state()["histogram"] - exact, second.state()["histogram"] - exact)[0, 1]) < 0.1
+    assert (
+        abs(np.corrcoef(first.state()["histogram"] - exact, second.state()["histogram"] - exact)[0, 1]) < 0.1
+    )
 
 
 def test_the_noise_in_a_real_bundle_has_the_size_that_the_ledger_charges_for(make_world, tmp_path):
@@ -68,7 +74,9 @@ def test_the_ledgers_epsilon_is_that_of_its_charges(world):
 
 def test_the_declared_count_is_noised_once_and_then_frozen(make_world):
     world = make_world(sites=[f"site{number}" for number in range(8)]).start().play(2)
-    declared = [{entry.balance.counts["records"] for entry in world.entries(site, "charge")} for site in world.sites]
+    declared = [
+        {entry.balance.counts["records"] for entry in world.entries(site, "charge")} for site in world.sites
+    ]
     assert all(len(counts) == 1 for counts in declared)
     assert len(set.union(*declared)) > 2
 
@@ -110,7 +118,9 @@ def test_a_reopened_round_is_charged_afresh_within_the_same_budget(world):
 def test_a_plan_outside_the_policy_is_not_joined(make_world, plan, policy, cause):
     world = make_world(policy=policy, **plan)
     fingerprint = world.json("server", "server", "start")["fingerprint"]
-    assert cause in world.error("north", "client", "join", world.latest("server"), "--fingerprint", fingerprint, code=77)
+    assert cause in world.error(
+        "north", "client", "join", world.latest("server"), "--fingerprint", fingerprint, code=77
+    )
 
 
 def test_a_policy_that_is_tightened_later_holds(world):
