@@ -100,7 +100,7 @@ def _from_file(path):
 
 
 def scaling(pore, folder):
-    """From a file, each in a new process, whose whole peak memory counts. The large rock is the small one mirrored."""
+    """From a file, in a new process whose whole peak memory counts. The rock is mirrored to enlarge it."""
     figures = {}
     for side in (256, 512):
         path = write_sample(folder / str(side), np.pad(pore, (0, side - 256), mode="symmetric"))

@@ -1,4 +1,4 @@
-"""Characterise a rock and solve the flow through it. Name an image and its pore label, or use a generated one.
+"""Characterise a rock, your own or a generated one, and solve the flow through it.
 
 python examples/rock.py [IMAGE PORE_LABEL]
 """
@@ -20,9 +20,7 @@ else:
 
 found = characterize(pore)
 print(f"porosity {found.porosity:.3f}, largest inscribed radius {found.max_inscribed_radius:.1f} voxels")
-print(
-    f"Euler characteristic {found.euler_characteristic}, crossover saturation {found.crossover_saturation:.2f}"
-)
+print(f"Euler number {found.euler_characteristic}, crossover saturation {found.crossover_saturation:.2f}")
 
 permeability = solve(pore).record.permeability
 print(

@@ -1,5 +1,6 @@
 """Permeability and the velocity field, from the lattice-Boltzmann solver run to a steady state."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,11 +16,14 @@ from fedrock.rock.gates import Conditions
 from fedrock.rock.lattice import BYTES_A_CELL, MAX_CELLS, Lattice
 from fedrock.rock.volumes import Pores, Volume, as_pores
 
+log = logging.getLogger(__name__)
+
 TOLERANCE = 1e-3
 MAX_STEPS = 200_000
 
 _STEPS_A_CHECK = 50
 _MIN_CALM_CHECKS = 4
+_UPDATES_A_REPORT = 4 * 10**9
 
 
 def solve(
@@ -46,7 +50,7 @@ def solve(
         with limits.reserved(f"The flow through {volume.path}", BYTES_A_CELL * cells + 8 * fluid.size):
             turned = np.ascontiguousarray(np.moveaxis(fluid, axis, 0))
             lattice = Lattice(turned, periodic, _viscosity(turned, periodic))
-            steps = _settle(lattice, turned, tolerance, max_steps, threads or cores())
+            steps = _settle(lattice, turned, volume.name, tolerance, max_steps, threads or cores())
             if not steps:
                 raise DataError(
                     f"The flow through {volume.path} did not converge in {max_steps:,} steps. "
@@ -76,7 +80,7 @@ def _viscosity(pore: Pores, periodic: bool) -> float:
     return float(np.clip((np.count_nonzero(pore) / walls) ** 2 / len(pore), 0.008, 1))
 
 
-def _settle(lattice: Lattice, pore: Pores, tolerance: float, max_steps: int, threads: int) -> int:
+def _settle(lattice: Lattice, pore: Pores, name: str, tolerance: float, max_steps: int, threads: int) -> int:
     """Advance to the steady state and return the steps taken, or 0 if it was not reached.
 
     The flow can pause at a turning point far from its limit. So it must hold still for the last quarter of
@@ -92,4 +96,6 @@ def _settle(lattice: Lattice, pore: Pores, tolerance: float, max_steps: int, thr
             calm = history[-max(_MIN_CALM_CHECKS, len(history) // 4) :]
             if len(calm) >= _MIN_CALM_CHECKS and max(np.ptp(calm), flux.std()) < tolerance * history[-1]:
                 return steps
+            if len(history) % (_UPDATES_A_REPORT // (_STEPS_A_CHECK * lattice.cells) + 1) == 0:
+                log.info("%s: step %d, permeability about %.4g voxel²", name, steps, flux.sum() / pore.size)
     return 0

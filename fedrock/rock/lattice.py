@@ -41,7 +41,7 @@ _DIRECTIONS = np.array([np.multiply(sign, step) for step in _AHEAD for sign in (
 _WEIGHTS = np.where(np.abs(_DIRECTIONS).sum(1) == 1, 1 / 18, 1 / 36)
 _MIRRORED = np.array([_DIRECTIONS.tolist().index([-z, y, x]) for z, y, x in _DIRECTIONS])
 _MOVING, _STRIDE = 18 * BLOCK, 19 * BLOCK
-_MIN_BLOCKS_A_THREAD = 400
+_MIN_BLOCKS_A_THREAD = 256
 
 
 class Lattice:

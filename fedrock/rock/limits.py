@@ -40,10 +40,10 @@ def check_volume(path: Path | str, shape: tuple[int, ...]) -> None:
     check_memory(f"{path}, at {spell(shape)} voxels,", math.prod(shape) * BYTES_PER_VOXEL)
 
 
-def check_memory(subject: str, needed: int) -> None:
+def check_memory(subject: str, needed: int, remedy: str = _CUT) -> None:
     if needed > memory():
         raise DataError(
-            f"{subject} needs {needed / 1e9:.1f} GB; this machine has {memory() / 1e9:.1f}. {_CUT}"
+            f"{subject} needs {needed / 1e9:.1f} GB; this machine has {memory() / 1e9:.1f}. {remedy}"
         )
 
 

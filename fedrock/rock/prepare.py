@@ -109,7 +109,9 @@ def _cubes(
             f"{scan.path} is {limits.spell(shape)}, too small for samples of side {side}. "
             f"Give --size {min(shape)} or less."
         )
-    limits.check_memory(f"A layer of samples from {scan.path}", side * scan.shape[1] * scan.shape[2])
+    limits.check_memory(
+        f"A layer of samples from {scan.path}", side * scan.shape[1] * scan.shape[2], "Lower --size."
+    )
     counts = labels.census(scan, scan.slabs())
     chosen = labels.pore_labels(scan, counts, section.pore_label, in_own_folder(scan.path))
     slices, rows, columns = (

@@ -78,8 +78,8 @@ def test_an_assessment_reaches_the_server_encrypted_and_is_in_the_ledger(joined)
     assert not north.ledger.read()
 
     bundle = Path(shutil.copy(run(north, "client", "assess")["bundle"], server.inbox))
-    entry = north.ledger.read()[-1]
-    assert (entry.kind, "12 images" in entry.note) == ("disclosure", True)
+    (entry,) = (entry for entry in north.ledger.read() if entry.kind == "disclosure")
+    assert "12 images" in entry.note
     assert b"porosity" not in bundle.read_bytes()
     south.disclose(assessment.TOPIC, "from a later release", b'{"version": 2}')
     shutil.copy(next(south.outbox.glob("assessment*")), server.inbox)

@@ -121,8 +121,8 @@ def test_a_missing_rank_and_a_diverged_run_are_refused(volume, run):
 
 
 def test_comments_and_layout_do_not_change_a_database(tmp_path):
-    text = '\ufeff// x = 1\r\nDomain\r\n{\r\n Filename = "a//{b}.raw" // N = 9\r\n N=1,2, 3, \r\n}\r\nMRT { tau = 0.7 }'
-    (tmp_path / "input.db").write_text(text, encoding="utf-8", newline="")
+    text = '\ufeff// x = 1\nDomain\n{\n Filename = "a//{b}.raw" // N = 9\n N=1,2, 3, \n}\nMRT { tau = 0.7 }'
+    (tmp_path / "input.db").write_text(text, encoding="utf-8", newline="\r\n")
     database = Database.read(tmp_path / "input.db")
     assert database.entries == {"Domain.Filename": '"a//{b}.raw"', "Domain.N": "1,2, 3,", "MRT.tau": "0.7"}
     assert database.numbers("Domain.N", 3) == [1, 2, 3]
