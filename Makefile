@@ -14,8 +14,7 @@ $(VENV)/installed: setup.cfg constraints.txt
 	touch $@
 
 demo: install
-	rm -rf fedrock-demo
-	"$(BIN)/fedrock" demo --out fedrock-demo
+	"$(BIN)/fedrock" demo
 
 test: install
 	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses auto --dist loadfile -ra

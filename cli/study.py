@@ -1,5 +1,6 @@
 """`fedrock demo`, `simulate`, `report` and `audit`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +16,19 @@ if TYPE_CHECKING:
 _TARGETS = {"model": "the federation's model", "replicas": "replicas on halves of the data"}
 
 
+def _out_option(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def unused() -> Path:
+        from fedrock.study import folder
+
+        return folder.unused(name)
+
+    described = f"A folder for it all.  [default: {name}, numbered if that is taken]"
+    return click.option("--out", type=ANY_PATH, metavar="DIR", default=unused, help=described)
+
+
 @click.command()
 @click.argument("template", default="permeability")
-@click.option("--out", type=ANY_PATH, default="fedrock-demo", show_default=True, help="A folder for it all.")
+@_out_option("fedrock-demo")
 @set_option
 @json_option
 def demo(template: str, out: Path, changes: dict[str, Any], as_json: bool) -> None:
@@ -34,8 +45,15 @@ def demo(template: str, out: Path, changes: dict[str, Any], as_json: bool) -> No
 @click.option("--model", "code", type=EXISTING_FILE, help="Your own model file, for the custom template.")
 @click.option("--weights", type=EXISTING_FILE, help="Start from these weights.")
 @set_option
-@click.option("--site-set", multiple=True, metavar="KEY=VALUE", help="How sites read data: rock.pore_label=0.")
-@click.option("--split", "by", type=click.Choice(["random", "group", "shift"], False), help="Pool DATA and deal it anew.")
+@click.option(
+    "--site-set", multiple=True, metavar="KEY=VALUE", help="How sites read data: rock.pore_label=0."
+)
+@click.option(
+    "--split",
+    "by",
+    type=click.Choice(["random", "group", "shift"], False),
+    help="Pool DATA and deal it anew.",
+)
 @click.option("--sites", type=int, help="How many sites to deal to.  [default: 3]")
 @click.option("--alpha", type=float, help="The label shift, from 0 (none) to 1 (disjoint).  [default: 0.5]")
 @click.option("--blind", type=EXISTING, help="Judge the models on this data.")
@@ -44,7 +62,7 @@ def demo(template: str, out: Path, changes: dict[str, Any], as_json: bool) -> No
 @click.option("--seeds", type=click.IntRange(1), default=1, help="Give medians over this many seeds.")
 @click.option("--baselines/--no-baselines", default=True, help="Also run the field's usual methods.")
 @click.option("--in-memory", is_flag=True, help="Skip files, masks and ciphers; the sum is the same.")
-@click.option("--out", type=ANY_PATH, default="fedrock-simulation", show_default=True, help="A folder for it all.")
+@_out_option("fedrock-simulation")
 @json_option
 def simulate(
     by: str | None,
@@ -107,8 +125,9 @@ def audit(outside: tuple[Path, ...], shadows: int | None, as_json: bool) -> None
     """
     from fedrock.federation.site import Site
     from fedrock.study import audit as auditing
+    from fedrock.study.membership import SHADOWS
 
-    result = auditing.audit(Site(), outside, auditing.SHADOWS if shadows is None else shadows)
+    result = auditing.audit(Site(), outside, SHADOWS if shadows is None else shadows)
     emit(as_json, result, _audit_text(result))
 
 
@@ -119,10 +138,16 @@ def _run(study: "Study", out: Path, as_json: bool) -> None:
     done = simulation.simulate(study, out)
     findings, page = done.findings, (out / PAGE).absolute()
     each = [_scores(comparison) for comparison in findings.comparisons]
-    result = {**each[0], "sweep": each if study.sweep else [], "runs": done.runs, "notes": findings.notes, "report": page}
-    facts = "; ".join(f"{name}: {fact}" for name, fact in findings.facts.items() if not study.sweep)
-    tables = [f"{each.heading}\n{_table(each)}".lstrip() for each in findings.comparisons]
-    parts = [f"{facts}\n{findings.judged}".lstrip(), *tables, *findings.notes, f"Report: {page}"]
+    result = {
+        **each[0],
+        "sweep": each if study.sweep else [],
+        "runs": done.runs,
+        "notes": findings.notes,
+        "report": page,
+    }
+    facts = "; ".join(f"{name}: {fact}" for name, fact in findings.facts.items())
+    tables = [f"{each.heading}\n{_table(each)}\n{each.verdict}".strip() for each in findings.comparisons]
+    parts = [f"{facts}\n{findings.judged}", *tables, *findings.notes, f"Report: {page}"]
     emit(as_json, result, "\n\n".join(parts))
 
 
@@ -149,7 +174,9 @@ def _audit_text(result: "Audit") -> str:
         if membership.cannot_tell:
             lines.append(f"Cannot tell for {_TARGETS[target]}: {membership.cannot_tell}")
     if result.target:
-        lines.insert(0, table(["target", "attack", "AUC", "by chance", "true positives at 1% false"], rows) + "\n")
+        lines.insert(
+            0, table(["target", "attack", "AUC", "by chance", "true positives at 1% false"], rows) + "\n"
+        )
         lines.append(f"The better attack on {_TARGETS[result.target]} has an AUC of {result.auc:.3f}.")
     if result.cosine is not None:
         lines.append(f"The cosine between the true and the released update averages {result.cosine:.3f}.")

@@ -38,7 +38,7 @@ def attack(members: Values, others: Values) -> Attack:
     auc = stats.mannwhitneyu(members, others, method="asymptotic").statistic / (len(members) * len(others))
     if len(others) < MIN_RECORDS:
         return Attack(auc=auc, tpr=None)
-    threshold = np.quantile(others, 1 - FALSE_POSITIVE_RATE, method="higher")
+    threshold = np.sort(others)[-1 - int(FALSE_POSITIVE_RATE * len(others))]
     return Attack(auc=auc, tpr=float(np.mean(members > threshold)))
 
 
@@ -47,8 +47,8 @@ def on_model(losses: Values, members: Mask, others: Mask, shadows: Sequence[Shad
     counts = int(members.sum()), int(others.sum())
     if min(counts) < MIN_RECORDS:
         return Membership.unknown(
-            f"{counts[0]:,} records trained it and {counts[1]:,} like them did not; "
-            f"the test needs {MIN_RECORDS} of each."
+            f"there are {counts[0]:,} records that trained it and {counts[1]:,} that did not, "
+            f"and the test needs {MIN_RECORDS} of each."
         )
     scores = -_normal_scores(losses)
     attacks = {"loss threshold": attack(scores[members], scores[others])}

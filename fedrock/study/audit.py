@@ -66,7 +66,11 @@ def _first_state(site: Site) -> State | None:
 
 def _cosines(site: Site, local: Local) -> Iterator[Cosine]:
     """For each round whose contribution the site still has."""
-    kept = [n for n in sorted(site.issued()) if site.contribution_path(n).exists() and site.global_path(n).exists()]
+    kept = [
+        n
+        for n in sorted(site.issued())
+        if site.contribution_path(n).exists() and site.global_path(n).exists()
+    ]
     plan = None
     for number in track(kept, "Repeating rounds without noise", len(kept)):
         account = site.account(site.opened(number))

@@ -38,7 +38,9 @@ def scatter(models: Sequence[Points]) -> Figure:
         if len(x) > 2 and np.ptp(x):
             fit, confidence, prediction = fit_bands(x, y, line)
             for band, shade in ((prediction, 0.1), (confidence, 0.25)):
-                panel.fill_between(back(line), back(fit - band), back(fit + band), color=colour, alpha=shade, lw=0)
+                panel.fill_between(
+                    back(line), back(fit - band), back(fit + band), color=colour, alpha=shade, lw=0
+                )
             panel.plot(back(line), back(fit), color=colour, linewidth=1.4)
         if beyond := pairs.shape[1] - np.count_nonzero((line[0] <= y) & (y <= line[-1])):
             panel.text(0.97, 0.03, f"{beyond:,} off the scale", transform=panel.transAxes, ha="right", size=8)
@@ -82,7 +84,9 @@ def losses(sites: Mapping[str, Sequence[Epoch]]) -> Figure:
         ends = dict(zip(lengths, np.cumsum(list(lengths.values())), strict=True))
         x = [ends[epoch.round] - lengths[epoch.round] + epoch.epoch for epoch in history]
         curves = np.array([(epoch.training_loss, epoch.validation_loss) for epoch in history], float).T
-        for curve, label, colour in zip(curves, ("training", "validation"), (colours[site], INK), strict=True):
+        for curve, label, colour in zip(
+            curves, ("training", "validation"), (colours[site], INK), strict=True
+        ):
             if np.isfinite(curve).any():
                 marker = "." if len(x) < 30 else None
                 panel.plot(x, curve, color=colour, label=label, marker=marker, linewidth=1.2)
@@ -106,7 +110,13 @@ def spending(exchanges: Sequence[Exchange], budget: float | None) -> Figure:
     _by_round(panel, exchanges, "epsilon", "epsilon spent so far")
     if budget:
         panel.axhline(budget, color=MUTED, linewidth=0.9, linestyle="--")
-        panel.annotate(f"the plan's budget, {budget:g}", (0.01, budget), (0, 4), ("axes fraction", "data"), "offset points")
+        panel.annotate(
+            f"the plan's budget, {budget:g}",
+            (0.01, budget),
+            (0, 4),
+            ("axes fraction", "data"),
+            "offset points",
+        )
         panel.set_ylim(0, max(1.18 * budget, panel.get_ylim()[1]))
     _legend(figure, panel)
     return figure

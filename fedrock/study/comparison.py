@@ -54,9 +54,11 @@ def rivals(quiet: Task[Any], fold: Fold, weights: Path | None, *, baselines: boo
             yield Entry(name, kind, blind.predict(state, labelled=True))
         except (Refused, DataError) as error:
             yield Entry(name, kind, None, str(error))
-    if baselines:
-        for name, predictions in quiet.baselines(fold.sites, fold.blind).items():
+    try:
+        for name, predictions in quiet.baselines(fold.sites, fold.blind).items() if baselines else ():
             yield Entry(name, "baseline", predictions)
+    except DataError as error:
+        yield Entry("the baselines", "baseline", None, str(error))
 
 
 def judge(blind: Worker, folds: Sequence[Sequence[Entry]]) -> tuple[list[Model], list[Points], list[str]]:
@@ -91,7 +93,9 @@ def medians(runs: Sequence[Sequence[Model]]) -> list[Model]:
     """Each model's median scores over runs that differ in their seed."""
     scores = [{(model.kind, model.name): model.scores for model in run} for run in runs]
     keys = dict.fromkeys(key for run in scores for key in run)
-    return _ordered([Model(name=key[1], kind=key[0], scores=median([run.get(key, {}) for run in scores])) for key in keys])
+    return _ordered(
+        [Model(name=key[1], kind=key[0], scores=median([run.get(key, {}) for run in scores])) for key in keys]
+    )
 
 
 def _ordered(models: Sequence[Model]) -> list[Model]:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+from cycler import cycler
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogFormatter, NullFormatter
 
@@ -43,7 +44,7 @@ _STYLE: Any = {
     "xtick.color": MUTED,
     "ytick.color": MUTED,
     "legend.frameon": False,
-    "axes.prop_cycle": matplotlib.cycler(color=_SITE_COLOURS),
+    "axes.prop_cycle": cycler(color=_SITE_COLOURS),
 }
 
 

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -69,6 +69,10 @@ class Model(Value):
     def label(self) -> str:
         return _LABELS[self.kind].format(self.name)
 
+    @property
+    def rmse(self) -> float | None:
+        return self.scores.get("rmse")
+
 
 class Comparison(Value):
     """The models under one value of each swept key."""
@@ -82,6 +86,24 @@ class Comparison(Value):
         """The names of the scores that are one number for a model."""
         found = (name for model in self.models for name, v in model.scores.items() if not isinstance(v, dict))
         return list(dict.fromkeys(found))
+
+    @property
+    def verdict(self) -> str:
+        """The federated model's RMSE against that of the best of each kind of rival, in a sentence."""
+        errors: dict[Kind, list[float]] = {}
+        for model in self.models:
+            if model.rmse:
+                errors.setdefault(model.kind, []).append(model.rmse)
+        alone = "the best site alone" if len(errors.get("alone", ())) > 1 else "the site alone"
+        rivals: dict[Kind, str] = {"alone": alone, "pooled": "the pooled model"}
+        ratios = {
+            name: own / min(errors[kind])
+            for own in errors.get("federated", ())
+            for kind, name in rivals.items()
+            if kind in errors
+        }
+        clauses = [f"{ratio:.2f} times that of {name}" for name, ratio in ratios.items()]
+        return f"The federated model's RMSE is {', and '.join(clauses)}." if clauses else ""
 
     def scores(self, *kinds: Kind) -> dict[str, Scores]:
         return {model.name: model.scores for model in self.models if model.kind in kinds}
@@ -211,6 +233,8 @@ def numbers(scores: Mapping[str, Any]) -> Scores:
     for name, value in scores.items():
         if isinstance(value, Mapping):
             kept[str(name)] = numbers(value)
+        elif isinstance(value, Integral):
+            kept[str(name)] = int(value)
         elif isinstance(value, Real) or value is None:
             kept[str(name)] = float(value) if value is not None and math.isfinite(value) else None
     return kept

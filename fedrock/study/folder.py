@@ -1,5 +1,7 @@
 """The folder that a demonstration or a simulation fills. It replaces only what an earlier one wrote."""
 
+import itertools
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +18,12 @@ _LOCK = ".fedrock-study.lock"
 
 class _Manifest(Stored):
     sizes: dict[str, int] | None = None  # Of every file that was written; None until the run ends.
+
+
+def unused(name: str) -> Path:
+    """`name`, or else the first of name-2, name-3, … that is free."""
+    numbered = (f"{name}-{number}" for number in itertools.count(2))
+    return Path(next(each for each in itertools.chain([name], numbered) if not os.path.lexists(each)))
 
 
 @contextmanager

@@ -19,8 +19,9 @@ _MEASURES = {
     "mse": "MSE",
     "picp": "interval coverage",
     "median_relative_error": "median error",
+    "p90_relative_error": "90th-percentile error",
 }
-_SHARES = ("picp", "median_relative_error", "accuracy", "tpr")
+_SHARES = ("picp", "relative_error", "accuracy", "tpr")
 
 
 def write_page(findings: Findings, path: Path) -> None:
@@ -45,14 +46,21 @@ def _charts(findings: Findings) -> dict[str, str]:
     losses = {site: history for site, history in findings.losses.items() if history}
     exchanges = findings.exchanges
     wanted: dict[str, tuple[Any, Callable[[], Figure]]] = {
-        "sweep": ([each for each in findings.comparisons[1:] if each.setting], lambda: charts.sweep(findings.comparisons)),
+        "sweep": (
+            [each for each in findings.comparisons[1:] if each.setting],
+            lambda: charts.sweep(findings.comparisons),
+        ),
         "scatter": (points, lambda: charts.scatter(points)),
         "losses": (losses, lambda: charts.losses(losses)),
         "spending": (any(e.epsilon for e in exchanges), lambda: charts.spending(exchanges, findings.budget)),
         "costs": (any(e.size for e in exchanges), lambda: charts.costs(exchanges)),
     }
     with drawing.styled(grid=True):
-        return {name: _address("svg+xml", drawing.render(draw(), "svg")) for name, (known, draw) in wanted.items() if known}
+        return {
+            name: _address("svg+xml", drawing.render(draw(), "svg"))
+            for name, (known, draw) in wanted.items()
+            if known
+        }
 
 
 def _address(kind: str, content: bytes) -> str:
@@ -66,8 +74,8 @@ def _measure(name: str) -> str:
 def _number(value: float | None, measure: str = "") -> str:
     if value is None:
         return "–"
-    if measure.startswith(_SHARES):
+    if any(share in measure for share in _SHARES):
         return f"{value:.1%}"
     if measure in ("r2", "auc") and abs(value) < 100:
-        return f"{value:.3f}"
+        return f"{value:.4f}" if measure == "r2" else f"{value:.3f}"
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 or value == round(value) < 100 else f"{value:#.3g}"

@@ -16,7 +16,7 @@ RESULTS = "simulation.json"
 
 
 def report(folder: Path, out: Path | None = None, data: Sequence[Path] = ()) -> Path:
-    """Write the page for a site, a server or a simulation's folder, with scores on labelled `data` if given."""
+    """Write the page of a site, a server or a simulation, with scores on labelled `data` if given."""
     out = out or folder / PAGE
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UsageError(f"The report is a web page, so --out must name an .html file, not {out}.")
@@ -27,7 +27,9 @@ def report(folder: Path, out: Path | None = None, data: Sequence[Path] = ()) -> 
 def _findings(folder: Path, data: Sequence[Path]) -> Findings:
     if (folder / RESULTS).is_file():
         if data:
-            raise UsageError("A simulation has its scores already. To score other data, report in its server/.")
+            raise UsageError(
+                "A simulation has its scores already. To score other data, report in its server/."
+            )
         return Simulation.load(folder / RESULTS).findings
     if role_of(folder) == "server":
         return workspaces.server_findings(Server(folder), data)

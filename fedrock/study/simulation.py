@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fedrock.errors import DataError, Refused
+from fedrock.errors import DataError, FedrockError, Refused
 from fedrock.federation.task import Local
 from fedrock.federation.templates import plan_text
 from fedrock.study import comparison, federating, folder, workspaces
@@ -56,6 +56,7 @@ class _Simulator:
     out: Path
     runs: list[Run] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    failures: list[FedrockError] = field(default_factory=list)
     detail: Findings | None = None  # Of the first run that ends with a model.
     rivals: dict[str, list[list[Entry]]] = field(default_factory=dict)  # By plan, for the present seed.
 
@@ -67,7 +68,7 @@ class _Simulator:
                 self._run(self.study.variant(setting, repeat, data.plan), setting, data)
             shutil.rmtree(self.out / _SCRATCH, ignore_errors=True)
         if self.detail is None:
-            raise Refused("\n".join(["No setting of the sweep gave a model.", *dict.fromkeys(self.notes)]))
+            raise self.failures[0]
         comparisons = [
             Comparison(
                 setting=setting,
@@ -96,7 +97,9 @@ class _Simulator:
     def _run(self, variant: Variant, setting: Changes, data: _Data) -> None:
         study, task = self.study, variant.task
         if (total := study.seeds * len(study.settings)) > 1:
-            log.info("Run %d of %d: %s.", len(self.runs) + 1, total, _heading({**setting, "seed": task.plan.seed}))
+            log.info(
+                "Run %d of %d: %s.", len(self.runs) + 1, total, _heading({**setting, "seed": task.plan.seed})
+            )
         division = divide(task, data.sources, blind=data.blind, split=study.split, folds=study.folds)
         blind = task.worker(division.folds[0].blind)
         blind.catalogue()  # A blind set that cannot be read should stop this before the training.
@@ -111,6 +114,7 @@ class _Simulator:
             if not study.sweep:
                 raise
             # That a setting cannot train is one of the things that a sweep finds out.
+            self.failures.append(error)
             first, folds = None, [[Entry("federated", "federated", None, str(error))] for _ in division.folds]
         folds = [own + others for own, others in zip(folds, self._rivals(variant, division), strict=True)]
         models, points, notes = comparison.judge(blind, folds)
@@ -150,10 +154,14 @@ class _Simulator:
             judged += f" Scores are medians of {study.seeds} seeds."
         if study.seeds > 1 or setting:
             viewpoint += f" Below the tables is one run: {_heading({**setting, 'seed': plan.seed})}."
+        facts = workspaces.facts(variant.task, division.folds[0].sites)
+        facts |= {name: "swept" for name in facts if any(key.startswith(name) for key in setting)}
+        if not study.bundles:
+            del facts["encryption"]
         return Findings(
             title=f"Federated {plan.task}",
             viewpoint=viewpoint,
-            facts=workspaces.facts(variant.task, division.folds[0].sites),
+            facts=facts,
             plan=plan_text(variant.template, variant.changes),
             judged=judged,
             losses=outcome.losses,

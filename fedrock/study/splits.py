@@ -119,7 +119,9 @@ def divide(
                 name: replace(source, subset=np.flatnonzero(~mask[owners == n]))
                 for n, (name, source) in enumerate(sources.items())
             }
-        sites = {name: local for name, local in sites.items() if np.size(local.subset)}
+        sites = {
+            name: local for name, local in sites.items() if local.subset is not None and len(local.subset)
+        }
         if len(sites) < task.plan.min_sites:
             raise UsageError(
                 f"Only {len(sites)} sites have records once the blind set is taken out, and the plan needs "
@@ -172,7 +174,9 @@ def _blind_sets(
         return masks, f"all {len(names):,} groups, by {folds}-fold cross-validation"
     if len(names) >= HOLD_OUT_ONE_IN and 1 not in np.bincount(homes):
         held = names[::HOLD_OUT_ONE_IN]
-        return [np.isin(catalogue.groups, held)], f"{len(held):,} of the {len(names):,} groups, held out whole"
+        return [
+            np.isin(catalogue.groups, held)
+        ], f"{len(held):,} of the {len(names):,} groups, held out whole"
     mask = np.zeros(len(labelled), bool)
     mask[random.permutation(np.flatnonzero(labelled))[::HOLD_OUT_ONE_IN]] = True
     return [mask], (

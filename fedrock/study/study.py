@@ -53,9 +53,13 @@ class Study:
         if not 1 <= self.seeds * math.prod(map(len, self.sweep.values())) <= MAX_RUNS:
             raise UsageError(f"The sweep's settings times the seeds must make from 1 to {MAX_RUNS:,} runs.")
         if len(self.data) > MAX_SITES:
-            raise UsageError(f"A simulation takes at most {MAX_SITES} sites. Put each site's files in a folder.")
+            raise UsageError(
+                f"A simulation takes at most {MAX_SITES} sites. Put each site's files in a folder."
+            )
         if self.blind and not self.data:
-            raise UsageError("--blind needs data to train on. Name one folder for each site, or one to split.")
+            raise UsageError(
+                "--blind needs data to train on. Name one folder for each site, or one to split."
+            )
         paths = [path.resolve() for path in (*self.data, self.blind) if path]
         for inner, outer in itertools.permutations(paths, 2):
             if inner.is_relative_to(outer):
@@ -66,13 +70,15 @@ class Study:
 
     @property
     def inputs(self) -> list[Path]:
-        named = (*self.data, self.blind, self.code, self.weights, Path(self.template))
-        return [path for path in named if path and path.exists()]
+        plan = Path(self.template) if Path(self.template).is_file() else None
+        return [path for path in (*self.data, self.blind, self.code, self.weights, plan) if path]
 
     @property
     def settings(self) -> list[dict[str, Any]]:
         """Every combination of the swept values."""
-        return [dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())]
+        return [
+            dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())
+        ]
 
     def variant(self, setting: Changes, repeat: int = 0, defaults: Changes | None = None) -> Variant:
         """The template with `defaults`, then the user's changes, then one setting of the sweep."""
@@ -102,7 +108,7 @@ def parse_sweeps(assignments: Sequence[str]) -> dict[str, list[Any]]:
         key, _, listed = map(str.strip, assignment.partition("="))
         if not all(key.split(".")) or not listed or key in sweep:
             raise UsageError(
-                f"--sweep takes each key once, with its values, such as privacy.epsilon=1,3,off; not {assignment!r}."
+                f"--sweep takes each key once, as in privacy.epsilon=1,3,off, not {assignment!r}."
             )
         values = settings.parse_mapping(f"values: [{listed}]", f"--sweep {key}")["values"]
         if len(values) == 1 and isinstance(values[0], list):

@@ -35,4 +35,6 @@ def _kind(task: Task[Any], block: Block) -> str:
 
 
 def _dot(left: Arrays, right: Arrays, names: Sequence[str]) -> float:
-    return sum(float(np.vdot(left[name].astype(np.float64), right[name].astype(np.float64))) for name in names)
+    return sum(
+        float(np.vdot(left[name].astype(np.float64), right[name].astype(np.float64))) for name in names
+    )

@@ -15,7 +15,12 @@ from fedrock.privacy.ledger import Entry
 from fedrock.study import assessments, audit, comparison, drawing
 from fedrock.study.findings import Audit, Comparison, Epoch, Exchange, Findings, Kind, Picture
 
-_KINDS: dict[models.Kind, Kind] = {"global": "federated", "twin": "alone", "local": "local", "personal": "personal"}
+_KINDS: dict[models.Kind, Kind] = {
+    "global": "federated",
+    "twin": "alone",
+    "local": "local",
+    "personal": "personal",
+}
 
 
 def site_findings(site: Site, data: Sequence[Path] = ()) -> Findings:
@@ -46,7 +51,9 @@ def server_findings(server: Server, data: Sequence[Path] = ()) -> Findings:
     """The sites' ledger entries and disclosures, and the global model on the server's own `data`."""
     disclosed = worth.disclosed_scores(server, server.inbox)
     entries = [entry for each in server.ledger.read() for entry in each.received]
-    spent = {(entry.site, entry.round): entry.balance.epsilon for entry in entries if entry.kind != "disclosure"}
+    spent = {
+        (entry.site, entry.round): entry.balance.epsilon for entry in entries if entry.kind != "disclosure"
+    }
     sent = []
     for (site, number), epsilon in sorted(spent.items()):
         bundle = server.folder(number) / messages.round_file(number, site)
@@ -63,9 +70,13 @@ def server_findings(server: Server, data: Sequence[Path] = ()) -> Findings:
     for site, scores in disclosed.items():
         named = [(_name(site, kind), _KINDS[kind], scores[kind]) for kind in _KINDS if kind in scores]
         found = [model for each in named for model in comparison.scored_models(*each)]
-        findings.comparisons.append(Comparison(heading=f"As {site} disclosed, on its own blind set", models=found))
+        findings.comparisons.append(
+            Comparison(heading=f"As {site} disclosed, on its own blind set", models=found)
+        )
     if not findings.comparisons:
-        findings.notes.append("No site has sent scores. A site sends them with `fedrock evaluate --disclose`.")
+        findings.notes.append(
+            "No site has sent scores. A site sends them with `fedrock evaluate --disclose`."
+        )
     return findings
 
 
@@ -81,10 +92,15 @@ def exchanges(party: Party) -> list[Exchange]:
     """The party's own time and bytes by round and, for a site, its epsilon."""
     entries = party.entries(party.charter.federation) if isinstance(party, Site) else []
     spent = {entry.round: entry.balance.epsilon for entry in entries if entry.charge}
-    done = {each.round: (each.learning_seconds + each.protection_seconds, each.bytes) for each in party.summaries()}
+    done = {
+        each.round: (each.learning_seconds + each.protection_seconds, each.bytes)
+        for each in party.summaries()
+    }
     rounds = {number: done.get(number, (None, None)) for number in sorted({*spent, *done})}
     return [
-        Exchange(party=party.name, round=number, seconds=seconds, size=size or None, epsilon=spent.get(number))
+        Exchange(
+            party=party.name, round=number, seconds=seconds, size=size or None, epsilon=spent.get(number)
+        )
         for number, (seconds, size) in rounds.items()
     ]
 
@@ -96,7 +112,9 @@ def facts(task: Task[Any], sites: Iterable[str]) -> dict[str, str]:
         "sites": ", ".join(names) if len(names) <= 6 else f"{len(names):,}",
         "rounds": f"{plan.rounds} after the survey",
         "encryption": f"Paillier, {plan.key_bits} bits" if plan.encryption == "paillier" else "HPKE",
-        "privacy": f"ε {privacy.epsilon:g}, δ {privacy.delta:g} per {task.unit}" if privacy else "off: no noise",
+        "privacy": f"ε {privacy.epsilon:g}, δ {privacy.delta:g} per {task.unit}"
+        if privacy
+        else "off: no noise",
     }
 
 
@@ -108,15 +126,21 @@ def task_pictures(worker: Worker, state: State) -> list[Picture]:
 def _common(party: Site | Server, entries: Sequence[Entry]) -> Findings:
     charter, message = party.charter, party.opened().message
     task = load_task(charter.plan, "the charter")
-    shown = facts(task, charter.sites) | {"state": "finished" if message.final else f"in round {message.round}"}
+    shown = facts(task, charter.sites) | {
+        "state": "finished" if message.final else f"in round {message.round}"
+    }
     notes = []
     if charter.plan.privacy and any(entry.balance.unprotected for entry in entries):
         shown["privacy"] = "no guarantee"
         notes.append("Some rounds ran without noise, so the epsilon shown does not cover all that left.")
     if own := [entry.balance.own_epsilon for entry in entries if entry.balance.own_epsilon]:
-        notes.append(f"The noise is shared. If no other site added its share, epsilon would be {max(own):.3g}.")
+        notes.append(
+            f"The noise is shared. If no other site added its share, epsilon would be {max(own):.3g}."
+        )
     notes += [
-        f"Outside the budget, {entry.site} disclosed: {entry.note}." for entry in entries if entry.kind == "disclosure"
+        f"Outside the budget, {entry.site} disclosed: {entry.note}."
+        for entry in entries
+        if entry.kind == "disclosure"
     ]
     return Findings(
         title=f"Federated {charter.plan.task}",
@@ -149,7 +173,9 @@ def _name(party: str, kind: models.Kind) -> str:
     return "federated" if kind == "global" else party
 
 
-def _scored(findings: Findings, party: Party, own: dict[models.Kind, models.Model], data: Sequence[Path]) -> Findings:
+def _scored(
+    findings: Findings, party: Party, own: dict[models.Kind, models.Model], data: Sequence[Path]
+) -> Findings:
     worker = own["global"].worker(data)
     entries = [
         comparison.Entry(_name(party.name, kind), _KINDS[kind], worker.predict(model.state, labelled=True))
