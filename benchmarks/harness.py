@@ -52,7 +52,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 def report(figures: Mapping[str, float], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(figures, indent=2))
+        print(json.dumps(figures))
         return
     for name, value in figures.items():
         print(f"{name:<48}{value:,.4g}")

@@ -126,9 +126,7 @@ def inspect(path: Path, content: Path | None, as_json: bool) -> None:
     if found.disclosure is not None:
         parts.append(f"Disclosed, without noise:\n{found.disclosure}")
     if found.proven:
-        parts.append(
-            "Proven: encrypting this content again gives the file's bytes; the ledger gives its header."
-        )
+        parts.append("Proven: this content, encrypted again, gives the file's bytes.")
     emit(as_json, found, "\n\n".join(parts))
 
 

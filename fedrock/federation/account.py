@@ -84,16 +84,14 @@ class Account:
         first, privacy = self.paid(self.message.repeats), self.task.plan.privacy
         if (
             first is None
-            or (first.kind, first.step) != ("charge", self.message.step)
+            or first.kind != "charge"
             or (privacy and privacy.noise == "shared")  # The absent site's share would be missing.
             or any(entry.repeats == first.round for entry in self.entries)
             or not self.site.contribution_path(first.round).exists()
         ):
             return None
         then = self.site.opened(first.round).message
-        name = self.site.name
-        same_counts = then.step == 0 or then.members.counts.get(name) == self.message.members.counts.get(name)
-        if then.fingerprint != self.message.fingerprint or not same_counts:
+        if then.fingerprint != self.message.fingerprint or not self.message.members.is_cut_from(then.members):
             return None
         return self.enter("repeat", repeats=first.round, **self._answering)
 

@@ -21,6 +21,13 @@ class Cohort:
     def contributors(self) -> tuple[str, ...]:
         return tuple(site for site in self.sites if self.step == 0 or site in self.counts)
 
+    def is_cut_from(self, other: "Cohort") -> bool:
+        """Whether this is `other` without some of its sites, and with nothing else changed."""
+        same = self.step == 0 or all(
+            self.counts[site] == other.counts.get(site) for site in self.contributors
+        )
+        return same and self.step == other.step and set(self.contributors) < set(other.contributors)
+
     def holders(self, part: str) -> tuple[str, ...]:
         return tuple(site for site in self.sites if part in self.counts.get(site, ()))
 

@@ -8,7 +8,7 @@ from typing import Literal
 from fedrock import files
 from fedrock.crypto.keys import Keys, PublicKeys
 from fedrock.crypto.vault import Vault
-from fedrock.errors import DataError, Waiting
+from fedrock.errors import DataError, UsageError, Waiting
 from fedrock.federation import messages
 from fedrock.federation.charter import Charter
 from fedrock.federation.messages import Global, Signed
@@ -56,10 +56,16 @@ class Party(Workspace, ABC):
     def public_keys(self) -> PublicKeys:
         return read_json(_Identity, self.vault.folder / "public.json").keys
 
-    @staticmethod
-    def store_keys(vault: Vault, keys: Keys) -> None:
-        vault.save("private", keys.secrets())
-        write_json(vault.folder / "public.json", _Identity(keys=keys.public))
+    @classmethod
+    def make_keys(cls, root: Path, passphrase: str | None) -> Keys:
+        """Begin a party's workspace. What derives from its data is for its owner's eyes only."""
+        cls.make_folders(root)
+        if any(root.glob("rounds/*")):
+            raise UsageError(f"{root} holds a federation's rounds but no {cls.role}.yaml. Restore that file.")
+        (root / "rounds").mkdir(0o700, exist_ok=True)
+        keys = Keys.generate()
+        store_keys(Vault(root / "keys", passphrase), keys)
+        return keys
 
     def folder(self, number: int) -> Path:
         return self.rounds / f"{number:04d}"
@@ -109,3 +115,8 @@ class Party(Workspace, ABC):
             return max(issued)
         command = "client join" if self.role == "site" else "server start"
         raise Waiting(f"This workspace is not in a federation yet. Run `fedrock {command}` first.")
+
+
+def store_keys(vault: Vault, keys: Keys) -> None:
+    vault.save("private", keys.secrets())
+    write_json(vault.folder / "public.json", _Identity(keys=keys.public))

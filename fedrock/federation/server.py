@@ -9,8 +9,6 @@ from typing import Any
 from fedrock import files, settings, templates
 from fedrock.bundle import arrays, payload
 from fedrock.bundle.reader import SUFFIX
-from fedrock.crypto.keys import Keys
-from fedrock.crypto.vault import Vault
 from fedrock.errors import Refused, UsageError
 from fedrock.federation import drafting, merging, messages, states
 from fedrock.federation.charter import SERVER, Charter
@@ -22,7 +20,7 @@ from fedrock.federation.plan import MAX_SITES
 from fedrock.federation.server_folder import Roster, ServerFolder
 from fedrock.federation.task import SERVER_ONLY, State, Task, load_task
 from fedrock.federation.templates import load_plan, parse_plan, plan_text
-from fedrock.federation.workspace import check_sections
+from fedrock.federation.workspace import check_sections, is_workspace
 from fedrock.privacy.chain import Chain, now
 from fedrock.privacy.ledger import Entry, Receipt, ServerEntry
 
@@ -59,21 +57,16 @@ class Server(ServerFolder):
         text = settings.edit(settings.read_text(templates.FOLDER / "server.yaml"), own)
         sections = settings.parse_mapping(text, "server.yaml")
         check_sections({key: value for key, value in sections.items() if key != "version"}, "server.yaml")
-        cls.make_folders(root)
-        if (root / "rounds").exists():
-            raise UsageError(f"{root} holds a federation's rounds but no server.yaml. Restore that file.")
-        for name, source in (
-            ("plan.yaml", Path(template)),
-            ("model.py", model),
-            ("weights.safetensors", weights),
-        ):
-            if (root / name).exists() and not (source and source.exists() and source.samefile(root / name)):
-                raise UsageError(f"{root / name} is in the way. Name a new folder; nothing was changed.")
-        for name, source in (("model.py", model), ("weights.safetensors", weights)):
+        copies = {root / "model.py": model, root / "weights.safetensors": weights}
+        for target, source in {root / "plan.yaml": Path(template), **copies}.items():
+            own_file = source and source.exists() and target.exists() and source.samefile(target)
+            if target.exists() and not own_file and not is_workspace(root):
+                raise UsageError(f"{target} is in the way. Name a new folder; nothing was changed.")
+        cls.make_keys(root, passphrase)
+        for target, source in copies.items():
             if source:
-                files.mirror(source, root / name)
+                files.mirror(source, target)
         files.write(root / "plan.yaml", plan)
-        cls.store_keys(Vault(root / "keys", passphrase), Keys.generate())
         settings.write_json(root / "roster.json", Roster())
         Chain(root / "ledger.jsonl", ServerEntry, root / "ledger.head").create()
         files.write(root / "server.yaml", text)

@@ -15,6 +15,7 @@ from fedrock.federation.account import Account
 from fedrock.federation.answering import Answering
 from fedrock.federation.charter import Charter, parse_fingerprint
 from fedrock.federation.messages import Disclosure, Enrolment, Global, Signed
+from fedrock.federation.party import store_keys
 from fedrock.federation.plan import Plan
 from fedrock.federation.policy import absentees
 from fedrock.federation.site_folder import SiteFolder, SiteSettings, Standing, content_path
@@ -64,11 +65,8 @@ class Site(SiteFolder):
         chosen = SiteSettings.parse(text, "site.yaml")
         chain = Chain(root / Path(chosen.ledger).expanduser(), Entry, root / "ledger.head")
         Chain(chain.path, Entry).read()
-        cls.make_folders(root)
-        if "private" in (vault := Vault(root / "keys", passphrase)) and (root / "rounds").exists():
-            raise UsageError(f"{root} holds a site's keys and rounds but no site.yaml. Restore that file.")
-        keys = Keys.generate()
-        cls.store_keys(vault, keys)
+        keys = cls.make_keys(root, passphrase)
+        (root / "models").mkdir(0o700, exist_ok=True)
         chain.create()
         settings.write_json(root / "state.json", Standing())
         _enrol(root, chosen.name, keys)
@@ -192,7 +190,7 @@ class Site(SiteFolder):
             if "private" in self.vault:
                 shutil.copy(self.vault.folder / "private.json", self.vault.folder / f"former-{old[:8]}.json")
             self.vault, self.keys = Vault(self.vault.folder, passphrase), keys
-            self.store_keys(self.vault, keys)
+            store_keys(self.vault, keys)
             return _enrol(self.root, self.name, keys)
 
     def _train(

@@ -134,4 +134,4 @@ def _breaks(bundles: Sequence[Signed[Message]], *, complete: bool) -> Iterator[s
         # A site's archive holds its own bundles alone.
         expected = complete and number in opened and (site in senders or len(senders) > 1)
         if digests.get((number, site), None if expected else digest) != digest:
-            yield f"The bundle from {site} that the server merged in round {number} is missing, or is another."
+            yield f"The bundle from {site} that the server merged in round {number} is not here."
