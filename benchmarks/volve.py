@@ -6,11 +6,13 @@ was unseen; the figures are medians over the seeds.
 """
 
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from harness import parser, report
 
 from fedrock.federation.direct import train
@@ -28,6 +30,15 @@ PRIVACY = {
 FOLDS = 4
 
 Split = tuple[dict[str, Local], Local]
+
+
+def renamed(folder: Path, scratch: Path, seed: int) -> Path:
+    """A copy whose wells have other names, so that the sites hold out other wells for calibration."""
+    for path in folder.glob("*/*.csv"):
+        copy = scratch / str(seed) / path.parent.name / path.name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        pd.read_csv(path).assign(WELLNUM=f"{path.stem}-{seed}").to_csv(copy, index=False)
+    return scratch / str(seed)
 
 
 def splits(folder: Path, wells: str, seed: int) -> Iterator[Split]:
@@ -70,13 +81,16 @@ def main() -> None:
         default="all",
         help="cross-validate over all wells, or the sites' only; or train on the sites and score blind/",
     )
+    arguments.add_argument("--rename", action="store_true", help="give the wells other names for each seed")
     options = arguments.parse_args()
     figures = defaultdict(list)
     for label, changes in LABELS.items():
         for seed in range(options.seeds):
             print(f"{label}, seed {seed}", file=sys.stderr)
-            own = splits(options.folder, options.wells, seed)
-            folds = [predictions({**changes, "seed": seed}, *split) for split in own]
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = renamed(options.folder, Path(scratch), seed) if options.rename else options.folder
+                own = splits(folder, options.wells, seed)
+                folds = [predictions({**changes, "seed": seed}, *split) for split in own]
             for model in folds[0]:
                 scores = score(joined([fold[model] for fold in folds]), None)
                 for name in {"r2", "picp"} & set(scores):

@@ -16,7 +16,7 @@ from fedrock.boosting.intervals import ErrorHistogram
 from fedrock.boosting.model import Model, Trees
 from fedrock.boosting.settings import BINS, MISSING, Axis, Floats, TreeSettings
 from fedrock.boosting.survey import Survey
-from fedrock.errors import UsageError
+from fedrock.errors import DataError, UsageError
 from fedrock.federation.blocks import RECORDS, Spend, SumBlock
 from fedrock.federation.plan import Plan
 from fedrock.federation.task import State, Total
@@ -118,6 +118,24 @@ class Learner:
     def model(self, state: State) -> Model:
         base, curves, counts = (self.get(state, name) for name in ("base", "curves", "counts"))
         return Model(float(base), curves, counts, Trees.stored(state, self.prefix + "grown."), self.logistic)
+
+    def check(self, state: State) -> None:
+        """Refuse a state that does not fit the plan: the sites' compiled loops do not check their indices."""
+        count, depth = len(self.features), self.settings.depth
+        like: dict[str, Any] = {
+            "base": np.zeros(()),
+            "clip": np.zeros(()),
+            "curves": np.zeros((count, BINS + 1)),
+            "knots": np.zeros((count, spline.KNOTS), np.int64),
+            "cuts": np.zeros((count, self.settings.bins), np.uint8),
+        }
+        for name in ("grown.", "next."):
+            like |= Trees.blank(len(state.get(f"{self.prefix}{name}value", ())), depth).arrays(name)
+        for name, expected in like.items():
+            array = state.get(self.prefix + name, expected)
+            fits = (array.shape, array.dtype) == (expected.shape, expected.dtype) and np.isfinite(array).all()
+            if not fits or (name.endswith(".feature") and (array >= count).any()):
+                raise DataError(f"The model's {self.prefix}{name} does not fit the plan. Ask for it again.")
 
     def next_trees(self, state: State) -> Trees:
         """The trees whose leaves the coming step fits."""

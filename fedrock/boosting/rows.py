@@ -35,6 +35,7 @@ class Rows:
         return int(self.bins.shape[1])
 
     def predict(self, state: State) -> Floats:
+        self.learner.check(state)
         model = self.learner.model(state)
         margin = np.full(len(self), model.base)
         curves, value = np.array(model.curves), np.array(model.trees.value)
@@ -43,6 +44,7 @@ class Rows:
 
     def leaf_outputs(self, state: State) -> Floats:
         """What each feature's curve, and then each tree, adds to each record's margin."""
+        self.learner.check(state)
         model = self.learner.model(state)
         curves = np.take_along_axis(model.curves, self.bins, axis=1)
         return np.vstack([curves, np.take_along_axis(model.trees.value, self._leaves(model.trees), axis=1)]).T
@@ -56,7 +58,7 @@ class Rows:
             return {learner.prefix + "cells": self._cells()}
         predicted = self.predict(state)
         errors = self.labels - predicted
-        residual = np.rint(np.clip(errors / learner.get(state, "clip"), -1, 1) * UNIT).astype(np.int64)
+        residual = _in_units(errors / learner.get(state, "clip"))
         if kind == "spline":
             both = self._run(
                 kernels.normal_sums, self.bins, *spline.basis(learner.get(state, "knots")), residual
@@ -65,7 +67,7 @@ class Rows:
             return {learner.prefix + "gram": gram, learner.prefix + "sums": both[-1]}
         weight = np.full(len(self), UNIT)
         if learner.logistic:
-            weight = np.rint(np.clip(4 * predicted * (1 - predicted), 0, 1) * UNIT).astype(np.int64)
+            weight = _in_units(4 * predicted * (1 - predicted))
         trees = learner.next_trees(state)
         if kind == "forest":
             both = self._run(kernels.leaf_sums, self.bins, _splits(trees), residual, weight)
@@ -116,6 +118,11 @@ def gap_errors(learner: Learner, state: State, level: float) -> Floats:
         without = Rows(learner, np.where(np.arange(count) == feature, np.nan, values)).predict(state)
         errors[feature] = np.quantile(np.abs(whole - without), level)
     return errors
+
+
+def _in_units(values: Floats) -> Counts:
+    """Integers within ±`UNIT`, whatever the state made of a record: the sensitivity rests on this."""
+    return np.asarray(np.rint(np.clip(np.nan_to_num(values), -1, 1) * UNIT), np.int64)
 
 
 def _splits(trees: Trees) -> kernels.Splits:

@@ -49,12 +49,12 @@ def solve(survey: Survey, knots: NDArray[np.int64], upper: Floats, gradient: Flo
         own = slice(feature * SLOTS, (feature + 1) * SLOTS)
         gram[own, own] += (10 + 2 * spectral) * _roughness(knots[feature])
     theta = np.linalg.solve(gram + (1 + 0.7 * spectral) * np.eye(size), gradient)
-    curves = np.einsum("fbs,fs->fb", design, theta.reshape(count, SLOTS))
+    curves = np.einsum("fbs,fs->fb", design, theta.reshape(count, SLOTS)) * SHRINKAGE
 
     # Where no record lacked a feature, lacking it later means its average effect; where none had it, none.
     usual = (survey.density * curves[:, :MISSING]).sum(1)
     curves[:, MISSING] = np.where(survey.present == 1, usual, curves[:, MISSING])
-    return np.where(survey.present[:, None] == 0, curves[:, MISSING:], curves) * np.float64(SHRINKAGE)
+    return np.where(survey.present[:, None] == 0, curves[:, MISSING:], curves)
 
 
 def importance(survey: Survey, curves: Floats) -> Floats:

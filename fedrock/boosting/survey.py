@@ -67,7 +67,7 @@ def require_enough(records: int, sigma: float, privacy: Privacy | None) -> None:
     noise = brentq(lambda noise: epsilon(noise) - privacy.epsilon, 1e-3, 1e9)
     enough = epsilon(noise * 0.9 * max(records, 1) / needed)
     raise Refused(
-        f"The survey shows about {records:,} training records, too few for epsilon {privacy.epsilon:g}: the model "
-        f"would be noise. It takes about {math.ceil(needed / 90) * 100:,} records, or "
+        f"The survey shows about {records:,} training records, too few for epsilon {privacy.epsilon:g}: the "
+        f"model would be noise. It takes about {math.ceil(needed / 90) * 100:,} records, or "
         f"privacy.epsilon={math.ceil(enough * 10) / 10:g} with these. Start a new federation with either."
     )

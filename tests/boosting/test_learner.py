@@ -8,7 +8,7 @@ import xgboost
 from fedrock.boosting import histogram, rows
 from fedrock.boosting.rows import Rows, gap_errors
 from fedrock.boosting.settings import MISSING, Axis
-from fedrock.errors import UsageError
+from fedrock.errors import DataError, UsageError
 from fedrock.scores import regression
 from tests.boosting.federate import AXES, learner, records, states
 
@@ -106,6 +106,29 @@ def test_every_name_has_the_prefix_and_the_shares_add_up():
     assert all(name.startswith("logs/") for name in names)
     assert {item.part for item in blocks + spends} == {"logs"}
     assert sum(spend.share for spend in spends) == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("next.feature", lambda array: array + 4),
+        ("grown.cut", lambda array: array[:, 1:]),
+        ("grown.value", lambda array: array * np.nan),
+        ("curves", lambda array: array[1:]),
+    ],
+)
+def test_a_state_that_does_not_fit_the_plan_is_refused(name, damage):
+    made, (features, labels) = learner(2), records(200)
+    state = states(made, features, labels)[-1]
+    with pytest.raises(DataError, match=name):
+        Rows(made, features, labels).sums(2, {**state, made.prefix + name: damage(made.get(state, name))})
+
+
+@pytest.mark.parametrize("splits", ["random", "histogram"])
+@pytest.mark.parametrize(("rounds", "depth"), [(1, 1), (3, 1), (9, 8)])
+def test_the_shortest_plans_and_the_deepest_trees_learn(rounds, depth, splits):
+    made, (features, labels) = learner(rounds, depth=depth, splits=splits), records(1000)
+    assert regression(labels, Rows(made, features).predict(states(made, features, labels)[-1]))["r2"] > 0.3
 
 
 def test_a_logistic_link_needs_a_fraction():

@@ -225,7 +225,7 @@ def _well_column(table: tables.Table, column: tables.Column) -> tuple[NDArray[np
     if (cells[starts] == "").any():
         where = table.where(int(np.argmax(cells == "")))
         raise DataError(f"{where} has no well name. Fill in the column {column.heading} on every row.")
-    codes, names = pd.factorize(cells[starts])
+    codes, names = pd.factorize(np.array([" ".join(cell.split()) for cell in cells[starts]]))
     return np.repeat(codes, np.diff(starts, append=len(cells))), [str(name) for name in names]
 
 

@@ -20,13 +20,14 @@ class Field:
     porosity: float = 0.23  # Of clean sand.
     carbonate: float = 0.0  # From 0, thin stringers, to 1, mostly dolomitic limestone.
     without: tuple[str, ...] = ()
+    centre: tuple[float, float] = (5000, 5000)  # X and Y, in metres.
 
 
 MIXED = Field()
 FIELDS = {
-    "north": Field(sand=0.9, porosity=0.31),
-    "south": Field(sand=0.25, porosity=0.17, without=("DTS",)),
-    "west": Field(sand=0.8, porosity=0.24, carbonate=1, without=("DTS", "DENC")),
+    "north": Field(sand=0.9, porosity=0.31, centre=(5000, 9000)),
+    "south": Field(sand=0.25, porosity=0.17, without=("DTS",), centre=(5000, 1000)),
+    "west": Field(sand=0.8, porosity=0.24, carbonate=1, without=("DTS", "DENC"), centre=(1000, 5000)),
 }
 
 
@@ -42,7 +43,7 @@ def well(rows: int, random: np.random.Generator, field: Field = MIXED) -> dict[s
         """A tool's noise, and its calibration error in this well."""
         return size * (wander(3) + 0.4 * random.normal())
 
-    x, y = random.uniform(0, 5000, 2)
+    x, y = random.normal(field.centre, 1000)
     depth = 2400 + 0.03 * x + STEP * np.arange(rows)
     shale = 1 / (1 + np.exp(2 * wander(80) + 0.5 * wander(9) + 4 * field.sand - 1.2))
     carbonate = np.clip(wander(25) - 1.1 + 2.5 * field.carbonate, 0, 1) * (1 - shale)

@@ -37,9 +37,11 @@ SAME = {
     "semicolons.csv": "Well A-1\n\n" + CSV.replace(",", ";").replace(".", ",").lower(),
     "null.csv": CSV.replace(",,", ",-999.25,"),
     "other null.csv": CSV.replace(",,", ",-9999,"),
-    "units.csv": "MD,AC,RHOB,NPHI,RT,POR\nft,µs/m,kg/m³,p.u.,ohm.m,%\n999.25,250,2500,20,10,10\n999,,2250,30,100,25",
+    "units.csv": "MD,AC,RHOB,NPHI,RT,POR\nft,µs/m,kg/m³,p.u.,ohm.m,%\n"
+    "999.25,250,2500,20,10,10\n999,,2250,30,100,25",
     "velocity.csv": CSV.replace("DTC", "Vp (km/s)").replace("76.2", "4"),
-    "spliced.csv": "DEPTH,DTC,DEN,RHOB,NEU,RDEP,PHIF\n999.25,76.2,2.5,2.9,0.2,10,0.1\n999,,,2.25,0.3,100,0.25\n",
+    "spliced.csv": "DEPTH,DTC,DEN,RHOB,NEU,RDEP,PHIF\n"
+    "999.25,76.2,2.5,2.9,0.2,10,0.1\n999,,,2.25,0.3,100,0.25\n",
     "plain.LAS": LAS,
     "end of file.las": LAS + "\x1a",
     "words.las": LAS.replace("999 -1234", "999 ERR"),

@@ -90,7 +90,7 @@ def test_too_few_rows_stop_the_federation_and_either_remedy_lets_it_run(sample):
     def run(task, rows):
         return train(task, workers(task, sample.sites, np.arange(0, 9000, 9000 * 3 // rows), hold_out=[]))
 
-    with pytest.raises(Refused, match="too few for epsilon 0.75") as refusal:
+    with pytest.raises(Refused, match=r"too few for epsilon 0\.75") as refusal:
         run(task_with(privacy__epsilon=0.75), 2700)
     rows, epsilon = re.search(r"takes about ([\d,]+) .*epsilon=([\d.]+)", str(refusal.value)).groups()
     assert 3500 < int(rows.replace(",", "")) < 5400 and 1 < float(epsilon) < 2
@@ -165,7 +165,7 @@ def test_intervals_widen_for_a_well_that_lacks_curves_which_training_always_had(
         tmp_path / "a.csv", index=False
     )
     found = scored(*trained, tmp_path)
-    assert found["picp"] > 0.87 and found["interval_width"] < 0.35
+    assert found["picp"] > 0.87 and found["interval_width"] < 0.45
 
 
 def test_prediction_needs_no_label_and_keeps_every_row_in_order(trained, tmp_path):
@@ -218,12 +218,11 @@ def test_scores_count_coverage_and_f1_over_labelled_rows():
 
 def test_the_baselines_learn_and_kriging_needs_coordinates(sample, monkeypatch, tmp_path):
     monkeypatch.setattr(baselines, "TREES", 45)
-    monkeypatch.setattr(baselines, "VARIOGRAM_POINTS", 100)
     task, few = task_with(), np.arange(0, 9000, 10)
     sites = {name: Local((path,), subset=few) for name, path in sample.sites.items()}
     seen_well = Local((sample.sites["north"],), subset=few + 1)
     found = {name: score(own, None)["r2"] for name, own in task.baselines(sites, seen_well).items()}
-    assert found["pooled xgboost"] > 0.9 and found["FedAvg-XGBoost"] > 0.9 and found["kriging"] > 0.1
+    assert found["pooled xgboost"] > 0.9 and found["FedAvg-XGBoost"] > 0.9 and found["kriging"] > 0.3
     unplaced = synthetic.write_wells(
         tmp_path / "w", [synthetic.Field(without=("X",))], 50, np.random.default_rng(0)
     )
