@@ -1,6 +1,7 @@
 """One large file up and down over SFTP, against plain paramiko and OpenSSH's scp, on a loopback sshd.
 
-Every figure includes connecting and logging in. Needs Debian's openssh-server.
+Every speed includes connecting and logging in, and fedrock's downloads also a flush to the disk. The start-up
+times of the commands that operators type most come last. Needs Debian's openssh-server.
 """
 
 import os
@@ -9,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import paramiko
@@ -17,6 +19,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.harness import best_seconds, parser, report
 from fedrock import files
+from fedrock.federation.server import Server as Coordinator
+from fedrock.federation.site import Site
 from fedrock.transport.copying import download, upload
 from fedrock.transport.link import connect
 from fedrock.transport.section import DropSettings
@@ -77,6 +81,23 @@ def seconds(move: Move, direction: str, source: Path, folder: Path) -> float:
     return best
 
 
+def start_up(folder: Path) -> dict[str, float]:
+    server = Coordinator.create(folder / "server", "well-logs")
+    sites = [Site.create(folder / name, name, folder) for name in ("north", "south", "west")]
+    server.admit(path for site in sites for path in site.outbox.iterdir())
+    commands = {
+        "help": ["--help"],
+        "status": ["status"],
+        "verify": ["verify", server.start().bundle],
+        "run": ["run"],
+    }
+    fedrock = [sys.executable, "-m", "fedrock.cli", "-C", server.root]
+    return {
+        f"{name}_seconds": best_seconds(partial(subprocess.check_output, [*fedrock, *arguments]), repeats=5)
+        for name, arguments in commands.items()
+    }
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--megabytes", type=int, default=200)
@@ -99,6 +120,7 @@ def main() -> None:
             figures |= {f"{direction}_{name}_mb_per_s": speed for name, speed in speeds.items()}
             for peer in ("paramiko", "openssh"):
                 figures[f"{direction}_sftp_over_{peer}"] = speeds["fedrock_sftp"] / speeds[peer]
+        figures |= start_up(folder)
     report(figures, options.json)
 
 

@@ -19,7 +19,9 @@ CLEAN = {"PATH": os.environ["PATH"], "PIP_CONFIG_FILE": os.devnull, "PIP_NO_CACH
 
 
 def call(*command, **options):
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, **{"env": CLEAN, **options})
+    return subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, **{"env": CLEAN, **options}
+    )
 
 
 def required_by(name):
@@ -67,7 +69,9 @@ def test_the_base_install_serves_as_server_and_transfer_host(base, tiny, tiny_pl
 
     for folder in ("inside", "outside"):
         (tmp_path / folder).mkdir()
-    world = World(tmp_path, ["north", "south"], ["transport.url=../outside"], encryption="paillier", key_bits=2048)
+    world = World(
+        tmp_path, ["north", "south"], ["transport.url=../outside"], encryption="paillier", key_bits=2048
+    )
     run("-C", "server", "server", "start")
     drops = ["--set", "transport.url=../outside", "--set", "inside.url=../inside"]
     run("transfer", "init", "relay", world.latest("server"), "--for", "server", *drops)
@@ -82,7 +86,10 @@ def test_the_base_install_serves_as_server_and_transfer_host(base, tiny, tiny_pl
 
 @pytest.mark.parametrize("template", ["well-logs", "permeability", "fedxgb-resnet"])
 def test_the_base_install_reads_a_packed_template_and_its_task(template, base, tmp_path):
-    assert call(base, "server", "init", tmp_path / "server", "--template", template, cwd=tmp_path).returncode == 0
+    assert (
+        call(base, "server", "init", tmp_path / "server", "--template", template, cwd=tmp_path).returncode
+        == 0
+    )
 
 
 def test_a_changed_wheel_is_not_installed(wheelhouse, tmp_path):

@@ -179,7 +179,7 @@ class FtpsDrop(Drop):
         try:
             with self._session.ntransfercmd(command, offset or None)[0] as data:
                 yield data
-                with suppress(ConnectionError, ssl.SSLError):  # Some servers just close; their reply decides.
+                with suppress(OSError):  # Some servers just close; their reply decides.
                     data.unwrap()
         except _Enough:
             with suppress(ftplib.error_temp):

@@ -73,7 +73,7 @@ class SftpDrop(Drop):
         with self._explained("start SFTP"):
             self._client = _Client(channel)
             self._block = self._client.block_bytes()
-        with self._explained("open the folder"), suppress(PermissionError):
+        with suppress(Denied), self._explained("open the folder"):
             try:
                 self._client.stat(folder)
             except FileNotFoundError:

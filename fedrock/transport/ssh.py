@@ -1,7 +1,9 @@
 """Logging in with paramiko, which needs nothing from the system."""
 
 import logging
+import select
 import socket
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,23 @@ class _Policy(paramiko.MissingHostKeyPolicy):
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
         if key.fingerprint not in self._trust.fingerprints:
             raise _Unknown(key.fingerprint)
+
+
+class _Socket(socket.socket):
+    """paramiko retries a blocked send for ever, which would hold the workspace's lock as long."""
+
+    def __init__(self, host: str, port: int, patience: float) -> None:
+        super().__init__(fileno=socket.create_connection((host, port), patience).detach())
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._patience = patience
+
+    def send(self, data: Any, flags: int = 0) -> int:
+        try:
+            return super().send(data, flags)
+        except TimeoutError:
+            if select.select([], [self], [], self._patience)[1]:
+                raise
+            raise ConnectionAbortedError from None
 
 
 def connect(drop: DropSettings) -> SftpDrop:
@@ -75,10 +94,7 @@ def _open(
 
     address, seconds = drop.address, drop.timeout
     with ExitStack() as stack:
-        connection = stack.enter_context(
-            socket.create_connection((address.host, address.port or 22), seconds)
-        )
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection = stack.enter_context(_Socket(address.host, address.port or 22, seconds))
         client = stack.enter_context(paramiko.SSHClient())
         client.set_missing_host_key_policy(_Policy(trust))
         client.connect(
@@ -95,12 +111,16 @@ def _open(
         assert session is not None
         channel = session.open_session(timeout=seconds)
         channel.settimeout(seconds)
+        alarm = threading.Timer(seconds, client.close)  # This one request takes no time limit.
+        alarm.start()
         try:
             channel.invoke_subsystem("sftp")
         except paramiko.SSHException:
             if session.is_active():
                 raise Refused("The server does not offer SFTP. Use scp://.") from None
             raise
+        finally:
+            alarm.cancel()
         opened = SftpDrop(channel, address.path, client.close)
         stack.pop_all()
         return opened

@@ -164,6 +164,7 @@ class Wire:
 
     def __init__(self, target, limit, silent=False):
         self._listener = socket.create_server((HOST, 0))
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)  # So that a sender soon blocks.
         self._target, self._limit, self._silent = target, limit, silent
         self._sockets = [self._listener]
         self.port = self._listener.getsockname()[1]

@@ -53,7 +53,13 @@ def test_a_file_that_was_judged_is_not_downloaded_again(world, answer, remote, m
 def test_other_parties_and_other_programs_files_are_left_alone(world, answer, remote):
     for name in (ANSWER, "renamed.safetensors"):
         leave(remote, name, answer)
-    for name in ("notes.txt", f"._{GLOBAL}", f"{GLOBAL}.part", "..\\up.safetensors", "two\nlines.safetensors"):
+    for name in (
+        "notes.txt",
+        f"._{GLOBAL}",
+        f"{GLOBAL}.part",
+        "..\\up.safetensors",
+        "two\nlines.safetensors",
+    ):
         leave(remote, name, b"not a bundle")
     assert moved(world, "south", "pull") == []
     assert names(world.site("south").inbox) == []
@@ -68,7 +74,9 @@ def test_new_keys_under_the_old_name_and_size_are_sent_and_fetched_beside_the_ol
     assert len(list(world.server.inbox.glob("north.enrol.*"))) == 2
 
 
-@pytest.mark.parametrize("begun", [lambda b: b"", lambda b: b[:50], lambda b: b[:-1], lambda b: b[:-600] + bytes(600)])
+@pytest.mark.parametrize(
+    "begun", [lambda b: b"", lambda b: b[:50], lambda b: b[:-1], lambda b: b[:-600] + bytes(600)]
+)
 def test_a_file_that_is_still_arriving_is_waited_for(begun, world, answer, remote):
     leave(remote, ANSWER, begun(answer))
     assert "Still arriving" in world.run("server", "pull", code=75).stderr
@@ -154,7 +162,9 @@ def test_flags_replace_the_settings_and_no_password_is_shown(world, serve, remot
     server = serve("ftps")
     options = ["--set", f"ca={server.options['ca']}", "--set", "transport.password_env=SECRET"]
     shown = world.run("north", "push", "--url", server.settings(remote)["url"], *options).output
-    shown += world.run("north", "push", "--url", server.settings(remote, free_port())["url"], *options, code=75).output
+    shown += world.run(
+        "north", "push", "--url", server.settings(remote, free_port())["url"], *options, code=75
+    ).output
     shown += world.run("north", "push", "--url", f"ftps://me:{PASSWORD}@127.0.0.1/", code=2).output
     assert names(remote) == ["north.enrol.safetensors"]
     assert PASSWORD not in shown + (world.root / "north/moved.json").read_text()

@@ -20,22 +20,21 @@ FAULTS = pytest.mark.parametrize("fault", ["killed", "disk full"])
 def _in_child(folder, arguments, fault, step):
     changes, fsync = itertools.count(1), os.fsync
 
-    def change(takes_space, descriptor=None):
-        if next(changes) >= step:
-            if descriptor is not None and stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
-                os.ftruncate(descriptor, status.st_size // 2)  # The write that came before was cut short.
+    def change(descriptor=None):
+        written = descriptor is not None and stat.S_ISREG(os.fstat(descriptor).st_mode)
+        if (written or fault == "killed") and next(changes) >= step:
+            if written:  # Cut short the write that came before this flush.
+                os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
             if fault == "killed":
                 os._exit(KILLED)
-            if takes_space:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def audit(event, details):
-        if event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR) and not str(details[0]).endswith(".lock"):
-            change(True)
-        elif event in ("os.rename", "os.remove") and os.path.lexists(details[0]):
-            change(event == "os.rename")
+        opening = event == "open" and details[2] & (os.O_TRUNC | os.O_APPEND)
+        if opening or (event in ("os.rename", "os.remove") and os.path.lexists(details[0])):
+            change()
 
-    os.fsync = lambda descriptor: change(True, descriptor) or fsync(descriptor)
+    os.fsync = lambda descriptor: change(descriptor) or fsync(descriptor)
     sys.addaudithook(audit)
     code = CliRunner().invoke(main, ["-C", str(folder), *arguments]).exit_code
     return code if next(changes) > step else UNTOUCHED
@@ -55,9 +54,9 @@ def crashes(world, party, *arguments, fault):
                 os._exit(1)
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if code == UNTOUCHED:
-            assert step > 8
+            assert step > 4
             return
-        assert code in ((KILLED,) if fault == "killed" else (0, 75)), f"exit {code} at change {step}"
+        assert code == (KILLED if fault == "killed" else 75), f"exit {code} at change {step}"
         yield
 
 

@@ -16,7 +16,9 @@ def test_a_rehearsal_gives_the_real_size_and_leaves_no_trace(kind, world, serve,
     wire(world, "north", serve(kind).settings(remote))
     before = snapshot(world.root / "north")
     found = world.json("north", "doctor")
-    assert results(found) == dict.fromkeys(["permissions", "keys", "push", "pull", "data", "round", "disk"], "ok")
+    assert results(found) == dict.fromkeys(
+        ["permissions", "keys", "push", "pull", "data", "round", "disk"], "ok"
+    )
     assert snapshot(world.root / "north") == before
     assert names(remote) == []
     world.play().answer("north")
@@ -27,7 +29,9 @@ def test_before_joining_it_needs_a_draft_plan_to_rehearse(make_world):
     world = make_world()
     assert results(world.json("north", "doctor"))["data"] == "warning"
     assert world.json("north", "doctor", "--plan", world.root / "plan.yaml")["round_seconds"] > 0
-    assert "round" not in results(world.json("north", "doctor", "--plan", world.root / "plan.yaml", "--quick"))
+    assert "round" not in results(
+        world.json("north", "doctor", "--plan", world.root / "plan.yaml", "--quick")
+    )
     assert results(world.json("server", "doctor"))["plan"] == "ok"
 
 

@@ -19,7 +19,9 @@ def relayed(world, remote):
     for party in ("server", "north"):
         (inside := world.root / f"{party} inside").mkdir()
         wire(world, party, str(inside))
-        relay(world, party, "--set", f"transport.url={world.root / 'outside'}", "--set", f"inside.url={inside}")
+        relay(
+            world, party, "--set", f"transport.url={world.root / 'outside'}", "--set", f"inside.url={inside}"
+        )
     (world.root / "outside").symlink_to(remote)
     return world
 
@@ -34,7 +36,15 @@ def test_hosts_relay_a_federation_through_a_late_joiner_and_hold_no_secret(relay
     for party in ("server", "north"):
         host = TransferHost(world.root / f"{party} relay")
         assert host.charter == world.server.charter
-        public = {".lock", "allowed_signers", "charter.json", "inbox", "moved.json", "outbox", "transfer.yaml"}
+        public = {
+            ".lock",
+            "allowed_signers",
+            "charter.json",
+            "inbox",
+            "moved.json",
+            "outbox",
+            "transfer.yaml",
+        }
         assert set(names(host.root)) == public
     assert not any("south" in name for name in names(world.root / "north inside"))
 

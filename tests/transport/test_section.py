@@ -83,7 +83,9 @@ def test_a_folder_in_the_settings_is_relative_to_the_workspace_and_a_typed_one_t
     both = section(url="out", pull_url="in", sites={"north": "out"})
     assert [drop.url for drop in both.drops(ROOT)] == [str(ROOT / "out")]
     assert both.drops(ROOT, pulling=True)[0].url == str(ROOT / "in")
-    assert [drop.url for drop in both.overridden(section(url="stick")).drops(ROOT)] == [str(Path.cwd() / "stick")]
+    assert [drop.url for drop in both.overridden(section(url="stick")).drops(ROOT)] == [
+        str(Path.cwd() / "stick")
+    ]
 
 
 def test_a_password_file_from_notepad_is_read(tmp_path):

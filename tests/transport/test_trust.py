@@ -1,9 +1,12 @@
 import os
+import socket
 import subprocess
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
 
+import paramiko
 import pytest
 
 from fedrock.errors import Refused, UsageError
@@ -133,12 +136,47 @@ def test_a_passphrase_comes_from_the_environment(serve, reaches, tmp_path, monke
     assert reaches(serve("sftp"), identity=key, password_env="SECRET")
 
 
+class _PasswordServer(paramiko.ServerInterface):
+    """OpenSSH checks passwords only for real accounts."""
+
+    def check_auth_password(self, username, password):
+        return paramiko.AUTH_SUCCESSFUL if password == PASSWORD else paramiko.AUTH_FAILED
+
+    def check_channel_request(self, kind, chanid):
+        return paramiko.OPEN_SUCCEEDED
+
+
+class _OneFile(paramiko.SFTPServerInterface):
+    def list_folder(self, path):
+        return [paramiko.SFTPAttributes.from_stat(Path(__file__).stat(), "marker")]
+
+
+def test_sftp_takes_a_password_from_a_file(reaches, tmp_path):
+    key = paramiko.ECDSAKey.generate()
+
+    def answer():
+        session = paramiko.Transport(listener.accept()[0])
+        session.add_server_key(key)
+        session.set_subsystem_handler("sftp", paramiko.SFTPServer, _OneFile)
+        session.start_server(threading.Event(), _PasswordServer())
+
+    with socket.create_server((HOST, 0)) as listener:
+        threading.Thread(target=lambda: [answer() for _ in range(4)], daemon=True).start()
+        options = {"fingerprint": key.fingerprint, "password_file": tmp_path / "secret"}
+        server = servers.Server(tmp_path, "sftp", "me", listener.getsockname()[1], options)
+        (tmp_path / "secret").write_text(PASSWORD, encoding="utf-8")
+        assert reaches(server)
+        (tmp_path / "secret").write_text("wrong")
+        with pytest.raises(Refused, match="refused the login"):
+            reaches(server)
+
+
 def test_a_key_comes_from_an_agent(serve, reaches, tmp_path_factory, monkeypatch):
-    socket = tmp_path_factory.mktemp("agent") / "s"
-    monkeypatch.setenv("SSH_AUTH_SOCK", os.fspath(socket))
-    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
+    address = tmp_path_factory.mktemp("agent") / "s"
+    monkeypatch.setenv("SSH_AUTH_SOCK", os.fspath(address))
+    with subprocess.Popen(["ssh-agent", "-D", "-a", address], stdout=subprocess.DEVNULL) as agent:
         try:
-            while agent.poll() is None and not socket.exists():
+            while agent.poll() is None and not address.exists():
                 time.sleep(0.01)
             tool("ssh-add", serve("sftp").home / "client key")
             assert reaches(serve("sftp"), identity=None)
