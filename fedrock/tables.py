@@ -32,6 +32,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # In order of preference.
 _FOOTER = re.compile(r"((grand )?totals?|sum|mean|average):?|```", re.IGNORECASE)
 _BLANKS = [*numerals.NULL_SPELLINGS, "\x1a"]  # The last is the end-of-file mark of DOS.
+_SPOILT_NUMBER = re.compile(r"#.|[<>~]|[+-]?(inf(inity)?|err(or)?)$|-?\d(?![/.]?\d?[a-z])", re.IGNORECASE)
 _NAME_AND_UNIT = re.compile(r"(.+?)\s*[(\[](.*)[)\]]")
 
 Rows = list[list[str]]
@@ -327,8 +328,10 @@ def _has_numbers(row: list[str]) -> bool:
 
 
 def _holds_units(row: list[str], below: Rows) -> bool:
-    """Whether a row of words has one above a column of numbers."""
-    return any(
-        not numerals.is_null(cell) and _has_numbers([other[position] for other in below if other[position:]])
-        for position, cell in enumerate(row)
-    )
+    """Whether a row of words gives units, and is not a first record whose numbers are spoilt."""
+    over_numbers, over_text = [], []
+    for position, cell in enumerate(row):
+        column = [other[position] for other in below if other[position:]]
+        if not numerals.is_null(cell):
+            (over_numbers if _has_numbers(column) else over_text).append(cell)
+    return len(over_numbers) > bool(over_text) and not any(map(_SPOILT_NUMBER.match, over_numbers))

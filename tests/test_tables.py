@@ -40,6 +40,8 @@ REFUSED = {
     'well,phi\na,"1,234"\n': "decimals or thousands",
     "depth;phi\n0,5;1.234\n": "decimals or thousands",
     "well;phi\na;0.5\nb;0,5\n": "line 3, column phi: '0,5' has another decimal mark",
+    "well,phi\na,high\nb,0.2\n": "line 2, column phi: 'high'",
+    "depth,phi\n#REF!,#DIV/0!\n1,0.2\n": "line 2, column phi: '#DIV/0!'",
     "well,phi\na,0,25\n": "line 2 has more cells",
     "well,phi\n" + "a,1\n" * 300 + "a,1,2,3,4\n": "line 302 has more cells",
     "well,phi\na,0.2\nTotal,0.2\n": "line 3 is a total",

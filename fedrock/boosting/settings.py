@@ -40,7 +40,7 @@ class Axis:
 
     @property
     def span(self) -> float:
-        return self.high - self.low
+        return float(self.high - self.low)
 
     @property
     def edges(self) -> NDArray[np.float32]:

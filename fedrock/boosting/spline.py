@@ -54,7 +54,7 @@ def solve(survey: Survey, knots: NDArray[np.int64], upper: Floats, gradient: Flo
     # Where no record lacked a feature, lacking it later means its average effect; where none had it, none.
     usual = (survey.density * curves[:, :MISSING]).sum(1)
     curves[:, MISSING] = np.where(survey.present == 1, usual, curves[:, MISSING])
-    return np.where(survey.present[:, None] == 0, curves[:, MISSING:], curves)
+    return np.asarray(np.where(survey.present[:, None] == 0, curves[:, MISSING:], curves))
 
 
 def importance(survey: Survey, curves: Floats) -> Floats:
