@@ -113,6 +113,8 @@ def _tie_all(logs: Logs, holdings: Holdings, section: SeismicSection, shape: Pat
             f"Well {name} is tied to {tie.survey.path.name} ({tie.how}) from {grid[samples[seen][0]]:g} to "
             f"{grid[samples[seen][-1]]:g} ms: {len(means):,} labelled patches."
         )
+    for path in placer.strays(name for origin in logs.origins for name in (origin.well, origin.path.stem)):
+        log.warning("%s is named after none of the wells, so it is not used.", path)
     return Data(logs, np.concatenate(patches), patch, blocked, tied, untied, notes)
 
 

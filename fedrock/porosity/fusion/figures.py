@@ -56,7 +56,8 @@ def by_facies(logs: Logs, names: list[str], logarithmic: list[bool]) -> Figure:
     figure = Figure((10, 0.6 + 2.2 * rows), layout="constrained")
     for position, (name, values, log) in enumerate(shown):
         axes, usable = figure.add_subplot(rows, 4, position + 1), values > 0 if log else ~np.isnan(values)
-        edges = (np.geomspace if log else np.linspace)(*np.quantile(values[usable], [0.002, 0.998]), 41)
+        low, high = np.quantile(values[usable], [0.002, 0.998])
+        edges = (np.geomspace if log else np.linspace)(low, high, 41)
         for kind in kinds:
             axes.stairs(
                 np.histogram(values[usable & (logs.facies == kind)], edges)[0], edges, fill=True, alpha=0.5

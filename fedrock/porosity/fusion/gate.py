@@ -9,6 +9,11 @@ from torch import Tensor, nn
 WIDTH = 8
 
 
+def blend(trees: Tensor, network: Tensor, share: Tensor, stretch: Tensor) -> Tensor:
+    """Of the branches' standardised predictions; see `weighting.inverse_variance`."""
+    return stretch * (share * trees + (1 - share) * network)
+
+
 class Gate(nn.Module):
     """It corrects the inverse-variance blend and starts at exactly that, so noise has little to spoil."""
 
@@ -24,9 +29,8 @@ class Gate(nn.Module):
         nn.init.zeros_(self.head.bias)
 
     def forward(
-        self, leaves: Tensor, scales: Tensor, trees: Tensor, network: Tensor, weight: Tensor
+        self, leaves: Tensor, scales: Tensor, trees: Tensor, network: Tensor, share: Tensor, stretch: Tensor
     ) -> Tensor:
-        """`trees` and `network` are the branches' standardised predictions, `weight` the trees' share."""
         logs = torch.tanh(self.logs(leaves))
         parts = zip(self.scales, scales.split(self.sizes, dim=1), strict=True)
         keys = torch.stack([torch.tanh(layer(part)) for layer, part in parts], dim=1)
@@ -35,8 +39,7 @@ class Gate(nn.Module):
         opening = torch.sigmoid(self.gate(torch.cat([logs, seismic], dim=1)))
         mixed = opening * logs + (1 - opening) * seismic
         branches = torch.stack([trees, network, (trees - network).abs()], dim=1)
-        lean, stretch, shift = self.head(torch.cat([mixed, branches], dim=1)).unbind(1)
-        share = torch.sigmoid(torch.logit(weight, eps=1e-4) + lean)
-        # Each branch shrinks towards the mean, and so does their blend, by more than two witnesses warrant.
-        fused: Tensor = (1 + torch.tanh(stretch)) * (share * trees + (1 - share) * network) + shift
+        lean, widen, shift = self.head(torch.cat([mixed, branches], dim=1)).unbind(1)
+        share = torch.sigmoid(torch.logit(share, eps=1e-4) + lean)
+        fused: Tensor = blend(trees, network, share, stretch * (1 + torch.tanh(widen))) + shift
         return fused

@@ -17,7 +17,7 @@ from fedrock.federation.task import Arrays, State
 from fedrock.neural import modules
 from fedrock.porosity.fusion import inference
 from fedrock.porosity.fusion.data import Data
-from fedrock.porosity.fusion.gate import Gate
+from fedrock.porosity.fusion.gate import Gate, blend
 from fedrock.porosity.fusion.resnet import ResNet, group_norm, scale_sizes
 from fedrock.porosity.fusion.scaling import Scaling, loudness
 from fedrock.porosity.fusion.settings import LOGS, PAIRS, PROJECTED_LEAVES, SEISMIC, FusionSettings
@@ -101,26 +101,28 @@ class Model:
             spread[imaged] = reading.spread[own] * self.scaling.spread**2
         if not len(pairs):
             return Branches(trees, network, spread, share, pairs, ())
-        weighed = task.errors.trees_share(state, spread[pairs], self.scaling.spread**2)
-        share[pairs] = 0.5 if task.settings.fusion == "fixed" else weighed
+        share[pairs], stretch = 0.5, np.ones(len(pairs))
+        if task.settings.fusion != "fixed":
+            share[pairs], stretch = task.errors.weights(state, spread[pairs], self.scaling.spread**2)
         inputs = (
             self._leaf_embedding(logs.features[pairs]),
             reading.scales[own[logged[imaged]]],
             *(self.scaling.standardised(branch[pairs]) for branch in (trees, network)),
-            share[pairs].astype(np.float32),
+            *(weights.astype(np.float32) for weights in (share[pairs], stretch)),
         )
         return Branches(trees, network, spread, share, pairs, tuple(map(torch.from_numpy, inputs)))
 
     def fuse(self, found: Branches) -> Floats:
         """NaN for a row with neither logs nor seismic."""
         fused = np.where(found.share == 1, found.trees, found.network)
-        pairs, share = found.pairs, found.share[found.pairs]
-        if len(pairs) and self.task.gate_steps and self.task.has(self.state, PAIRS):
+        if not len(found.pairs):
+            return fused
+        if self.task.gate_steps and self.task.has(self.state, PAIRS):
             with torch.no_grad():
-                gated = self.gate(*modules.place(found.gate_inputs, next(self.gate.parameters())))
-            fused[pairs] = self._bounded(self.scaling.labels(gated.cpu().numpy()))
+                both = self.gate(*modules.place(found.gate_inputs, next(self.gate.parameters())))
         else:
-            fused[pairs] = share * found.trees[pairs] + (1 - share) * found.network[pairs]
+            both = blend(*found.gate_inputs[2:])
+        fused[found.pairs] = self._bounded(self.scaling.labels(both.cpu().numpy()))
         return fused
 
     def columns(self, data: Data, level: float) -> Arrays:
@@ -155,7 +157,7 @@ class Model:
         return np.clip(values, *self.task.settings.label_curve.range)
 
     def _leaf_embedding(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Each curve's term, and a public random projection of the trees' leaves, each scaled to unit size."""
+        """Each curve's term, and a public random projection of the leaf outputs, all of about unit size."""
         model = self.task.trees.model(self.state)
         curves, leaves = np.hsplit(
             Rows(self.task.trees, features).leaf_outputs(self.state), [features.shape[1]]

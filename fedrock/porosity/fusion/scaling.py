@@ -31,7 +31,7 @@ class Scaling:
         return cls(*state[NAME].tolist())
 
     def patches(self, patches: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.clip(patches / np.float32(self.amplitude), -LIMIT, LIMIT)
+        return np.asarray(np.clip(patches / self.amplitude, -LIMIT, LIMIT), np.float32)
 
     def standardised(self, labels: Floats) -> NDArray[np.float32]:
         return ((labels - self.mean) / self.spread).astype(np.float32)

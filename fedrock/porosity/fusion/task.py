@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from fedrock.porosity.fusion.worker import FusionWorker
 
 # Shares of the budget of a site that holds everything; the others spread theirs over what they hold.
-TREES, NETWORK, GATE, SCALING = 0.33, 0.38, 0.09, 0.03
-TREE_ERRORS, NETWORK_ERRORS, SPREAD, FUSED_ERRORS = 0.02, 0.05, 0.01, 0.09
+TREES, NETWORK, GATE, SCALING = 0.31, 0.36, 0.08, 0.02
+TREE_ERRORS, NETWORK_ERRORS, SPREAD, FUSED_ERRORS = 0.02, 0.05, 0.01, 0.15
 
 
 class FusionTask(Task[FusionSettings]):

@@ -16,10 +16,15 @@ _LEVEL = 0.9  # A variance is read from the interval of this level.
 _SPREAD_LIMITS = (0.1, 5.0)
 
 
-def inverse_variance(trees: Floats | float, network: Floats) -> Floats:
-    """The trees' share of the blend, from the two variances."""
+def inverse_variance(trees: float, network: Floats, label: float) -> tuple[Floats, Floats]:
+    """From the variances: the trees' share of the blend, and how far to stretch it from the label's mean.
+
+    Each branch falls back on the mean where it is unsure, so the plain blend counts the mean twice, and
+    a weak branch spoils a good one. The stretch counts it once, as a Bayesian committee machine does.
+    """
     first, second = 1 / (trees + SMALL), 1 / (network + SMALL)
-    return first / (first + second)
+    both = first + second
+    return first / both, both / (both - np.minimum(min(1 / label, first), second))
 
 
 @dataclass(frozen=True)
@@ -40,14 +45,17 @@ class Errors:
         return {histogram.name: np.zeros(BINS + 1) for histogram in vars(self).values()}
 
     def advance(self, total: Total) -> State:
-        found = {}
+        found: dict[str, Floats] = {}
         for histogram in vars(self).values():
             if (name := histogram.name) in total.values:
-                found |= {name: histogram.denoise(total), f"{name}.noise": np.array(total.sigma.get(name, 0.0))}
+                found |= {
+                    name: histogram.denoise(total),
+                    f"{name}.noise": np.array(total.sigma.get(name, 0.0)),
+                }
         return found
 
-    def trees_share(self, state: State, spread: Floats, unmeasured: float) -> Floats:
-        """For records where the network has this `spread`. A branch never measured has the variance given.
+    def weights(self, state: State, spread: Floats, label: float) -> tuple[Floats, Floats]:
+        """`inverse_variance` where the network has this `spread`; `label` is the label's variance.
 
         Augmentation and dropout show where the network is less sure than usual, but understate its error
         severalfold. So the measured error sets the level, and the spread moves half of it.
@@ -55,16 +63,17 @@ class Errors:
         usual = _quantile(self.spread, state, 0.5) ** 2
         relative = np.clip(spread / usual, *_SPREAD_LIMITS) if usual > 0 else np.ones_like(spread)
         widths = np.array([_quantile(histogram, state, _LEVEL) for histogram in (self.trees, self.network)])
-        trees, network = np.nan_to_num((widths / NormalDist().inv_cdf((1 + _LEVEL) / 2)) ** 2, nan=unmeasured)
-        return inverse_variance(trees, network * (1 + relative) / 2)
+        # A branch that could not be measured is taken to be no better than the mean.
+        trees, network = np.nan_to_num((widths / NormalDist().inv_cdf((1 + _LEVEL) / 2)) ** 2, nan=label)
+        unstretched = np.isnan(widths).any()
+        return inverse_variance(trees, network * (1 + relative) / 2, np.inf if unstretched else label)
 
     def half_widths(self, state: State, share: Floats, level: float) -> Floats:
         """By record, from the trees' share in it: 1 without seismic, 0 without logs. NaN if not measured."""
         trees, network, fused = (_half_width(h, state, level) for h in (self.trees, self.network, self.fused))
-        # With no pair to measure on, assume the worst: that the branches err together.
-        together = share * trees + (1 - share) * network
-        # Weights that lean on the trees make a blend no worse than they are.
-        both = np.where(np.isnan(together) & (share > 0.5), trees, together) if np.isnan(fused) else fused
+        # With no pair to measure on: a weighed blend is as good as its better branch, an even one may not be.
+        safe = np.where(share == 0.5, (trees + network) / 2, np.fmin(trees, network))
+        both = safe if np.isnan(fused) else fused
         return np.select([share == 1, share == 0], [trees, network], both)
 
 

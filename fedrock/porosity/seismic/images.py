@@ -32,7 +32,7 @@ def read_patch(path: Path, shape: PatchShape) -> Patches:
     if not np.isfinite(patch).all():
         raise DataError(f"{path} holds NaN or infinity. Save it with zeros for dead samples.")
     if pixels.dtype.kind == "u":
-        patch = FULL_SCALE * (patch / np.float32((256**pixels.itemsize - 1) / 2) - 1)
+        return np.asarray(FULL_SCALE * (patch / ((256**pixels.itemsize - 1) / 2) - 1), np.float32)
     return patch
 
 

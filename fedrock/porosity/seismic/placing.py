@@ -1,6 +1,6 @@
 """Finding each well in the surveys, from whatever the site has: tracks, checkshots, velocities."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,10 +50,15 @@ class Placer:
             traces, known = np.full(len(depths), -1), np.isfinite(places).all(axis=1)
             distance, nearest = survey.nearest(places[known])
             traces[known] = np.where(distance <= section.max_distance, nearest, -1)
-            how = f"{gap:.0f} from its nearest trace"
+            how = f"{gap:.0f} map units from a trace, by {path.name if path else 'the X and Y of its logs'}"
         times, source = self._times(keys, track, stations)
         shift = sum(ms for name, ms in section.shifts_ms.items() if well_key(name) in keys)
-        return Tie(survey, traces, lambda at: times(at) + shift, f"{how}, by {source.name}")
+        return Tie(survey, traces, lambda at: times(at) + shift, f"{how}; times from {source.name}")
+
+    def strays(self, names: Iterable[str]) -> list[Path]:
+        """The checkshots and tracks that are named after none of these wells."""
+        keys, holdings = set(map(well_key, names)), self._holdings
+        return [path for path in (*holdings.checkshots, *holdings.tracks) if well_key(path.stem) not in keys]
 
     def _times(
         self, keys: set[str], track: Track | None, stations: Values

@@ -19,6 +19,7 @@ from fedrock.tables import Column, Table, key, read_table
 Values = NDArray[np.float64]
 
 VELOCITIES = (1000.0, 8000.0)  # m/s: a range far narrower than the factor between s and ms.
+FASTEST_WITHOUT_UNIT = 5500.0  # Anything faster may be soft rock measured in feet.
 GAP = 1.5  # A step this many times the log's usual one is a gap.
 
 _DEPTH = ("MD", "measured depth", "depth", "DEPT")
@@ -72,11 +73,12 @@ def read_checkshots(path: Path, depth_unit: str = "m") -> TimeDepth:
     if len(rising) < max(2, 0.75 * len(times)):
         raise DataError(f"{path}: time must rise with depth over two shots or more. Check its columns.")
     depths, times = depths[rising], times[rising]
+    fastest = VELOCITIES[1] if depth.unit or depth_unit != "m" else FASTEST_WITHOUT_UNIT
     for to_ms in (1.0, 1000.0):
-        if VELOCITIES[0] <= 2000 * np.ptp(depths) / np.ptp(times * to_ms) <= VELOCITIES[1]:
+        if VELOCITIES[0] <= 2000 * np.ptp(depths) / np.ptp(times * to_ms) <= fastest:
             return TimeDepth(depths, times * to_ms)
     raise DataError(
-        f"{path} gives no velocity from {VELOCITIES[0]:,.0f} to {VELOCITIES[1]:,.0f} m/s, in s or in ms. "
+        f"{path} gives no velocity from {VELOCITIES[0]:,.0f} to {fastest:,.0f} m/s, in s or in ms. "
         "Head its columns with their names and units, such as MD (ft) and OWT (ms)."
     )
 

@@ -35,6 +35,7 @@ def test_checkshots_in_any_usual_form_give_the_same_times(tmp_path, text):
     ("text", "cause"),
     [
         ("0 0\n1000 30\n", "no velocity"),
+        ("0 0\n3281 1\n", r"such as MD \(ft\)"),
         ("0 3\n1000 2\n2000 1\n", "must rise"),
         ("0 0 0\n1000 970 1\n", "Add a row of column names"),
         ("MD (s),TWT\n0,0\n1,1\n", "m or ft"),
