@@ -3,6 +3,7 @@
 import resource
 import sys
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -28,7 +29,7 @@ class PlainScale(nn.Module):
         super().__init__()
         layers = [[layer, nn.InstanceNorm3d(layer.out_channels), nn.ELU()] for layer in scale.layers]
         del layers[-1][1]
-        self.body, self.head = nn.Sequential(*sum(layers, [])), scale.head
+        self.body, self.head = nn.Sequential(*chain(*layers)), scale.head
 
     def forward(self, inputs: list[torch.Tensor]) -> torch.Tensor:
         hidden = self.body(torch.stack(inputs, 1))

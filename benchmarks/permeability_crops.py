@@ -36,7 +36,7 @@ class Crops:
         self.rocks, self.work = rocks, work
 
     def folder(self, rock: str, use: str, side: int, count: int) -> Path:
-        """Up to `count` percolating cubes of a grid, each turned so that one of its axes is that of the flow."""
+        """Up to `count` percolating cubes of a grid, each turned to flow along one of its axes."""
         folder = self.work / f"{rock}-{use}-{side}-{count}"
         if not folder.exists():
             partial = folder.with_suffix(".part")

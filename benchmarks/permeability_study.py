@@ -1,4 +1,4 @@
-"""The table of SCA2024-1036 with MS-Net at 32³: permeability MSE of twins, local models and the global one."""
+"""The table of SCA2024-1036 with MS-Net at 32³: the errors of twins, local models and the global one."""
 
 import json
 from pathlib import Path
@@ -18,7 +18,6 @@ SIDE, TRAINING, SCORED = 32, 40, 25
 CHANGES = {
     "msnet.filters": 2,
     "gates.max_crossover_saturation": None,
-    "flow.sides": "wall",
     "training.learning_rate": 2e-3,
     "msnet.variance_floor": 10,
 }

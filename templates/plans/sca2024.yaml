@@ -18,7 +18,7 @@ privacy: off          # Each site must join with --allow-no-privacy.
 
 flow:                 # How every velocity field must have been solved, with fixed pressures at both ends.
   axis: 0
-  sides: periodic     # As in LBPM, which the study used.
+  sides: wall         # Or periodic, for fields that LBPM has already solved with the study's input.db.
   remove_isolated: true
 
 gates:                # A sample that fails is left out of training; it can still be predicted.

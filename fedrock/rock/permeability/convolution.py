@@ -34,7 +34,7 @@ def normalise(volumes: Tensor) -> Tensor:
     """Instance normalisation without learnt scale or shift."""
     batch, *_, width, channels = volumes.shape
     rows = volumes.reshape(batch, -1, width, channels)
-    normalised: Tensor = _Normalise.apply(rows)
+    normalised: Tensor = _Normalise.apply(rows)  # type: ignore[no-untyped-call]
     return normalised.view(volumes.shape)
 
 

@@ -4,12 +4,14 @@ No feature changes when the sample is flipped or turned about the axis of flow, 
 So a correction learnt on small crops holds on large ones, and needs no augmentation.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedrock.rock.permeability.guide import Floats, Guide
-from fedrock.rock.permeability.multigrid import kernel
+from fedrock.rock.bits import kernel
+from fedrock.rock.permeability.guide import WALL_SOURCE, Guide
+from fedrock.rock.permeability.multigrid import Floats, Indices
 
 FEATURES = (
     "defect",  # The force that the guide leaves unbalanced: 0 in a straight channel, below 1 anywhere.
@@ -27,7 +29,7 @@ FEATURES = (
     "end",  # Whether the pore is in the first or last slice.
 )
 _COUNT = len(FEATURES)
-_TINY = np.float32(1e-30)
+_TINY = 1e-30
 
 
 class Description(NamedTuple):
@@ -39,13 +41,13 @@ class Description(NamedTuple):
 
 
 def describe(guide: Guide) -> Description:
-    motion = _motion(guide.neighbours, guide.faces, guide.flux)
-    features, velocities = _features(guide.neighbours, guide.faces, guide.conductance, *motion)
-    return Description(features, motion[0][:, 3].copy(), velocities)
+    motion, openings = _motion(guide.neighbours, guide.faces, guide.flux)
+    features, velocities = _features(guide.neighbours, guide.conductance, motion, openings)
+    return Description(features, motion[:, 3].copy(), velocities)
 
 
 @kernel
-def _motion(neighbours: Any, faces: Any, flux: Any) -> Any:
+def _motion(neighbours: Indices, faces: Floats, flux: Floats) -> tuple[Floats, NDArray[np.uint8]]:
     """Each pore's three velocities and its dissipation; and a bit for each open face."""
     motion, openings = np.empty((len(faces), 4), np.float32), np.empty(len(faces), np.uint8)
     for pore in range(len(faces)):
@@ -65,7 +67,9 @@ def _contrast(one: float, other: float) -> float:
 
 
 @kernel
-def _features(neighbours: Any, faces: Any, conductance: Any, motion: Any, openings: Any) -> Any:
+def _features(
+    neighbours: Indices, conductance: Floats, motion: Floats, openings: NDArray[np.uint8]
+) -> tuple[Floats, Floats]:
     features, velocities = np.empty((len(motion), _COUNT), np.float32), np.empty((len(motion), 2), np.float32)
     for pore in range(len(motion)):
         own, uz, uy, ux = np.float64(conductance[pore]), motion[pore, 0], motion[pore, 1], motion[pore, 2]
@@ -89,9 +93,10 @@ def _features(neighbours: Any, faces: Any, conductance: Any, motion: Any, openin
                 corners += 1 - ((first | second) & 1)
         dissipation = np.float64(motion[pore, 3])
         level, square = (dissipation + around) / 2 + _TINY, np.float64(uz * uz + uy * uy + ux * ux) + _TINY
-        addz, addy, addx = uz - own * fz, uy - own * fy, ux - own * fx
+        source = 1.0 if openings[pore] == 0b111111 else WALL_SOURCE
+        addz, addy, addx = source * uz - own * fz, source * uy - own * fy, source * ux - own * fx
         defect = np.sqrt((addz * addz + addy * addy + addx * addx) / (own * level))
-        drag = (uz * fz + uy * fy + ux * fx) / level - 1
+        drag = (uz * fz + uy * fy + ux * fx) / level - source
         # The constants bring each feature to a mean near 0 and a spread near 1 in rock, which DP-SGD needs.
         row = features[pore]
         row[0] = defect / (defect + 0.5)
@@ -108,6 +113,6 @@ def _features(neighbours: Any, faces: Any, conductance: Any, motion: Any, openin
         row[11] = corners / 2 - 1
         row[12] = 0
         for face in range(2):
-            row[12] += 3 * (neighbours[pore, face] == pore and faces[pore, face] > 0)
+            row[12] += 3 * (neighbours[pore, face] == pore) * ((openings[pore] >> face) & 1)
         velocities[pore, 0], velocities[pore, 1] = uz, addz
     return features, velocities

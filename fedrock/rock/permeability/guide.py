@@ -3,34 +3,32 @@
 1. -∇²w = 1 in the pores, with w = 0 on the walls, gives a local conductance w.
 2. ∇·(w∇p) = 0 under a unit mean pressure gradient gives the velocity -w∇p.
 
-This is Stokes flow exactly in straight channels, and misses the drag of bends and constrictions.
+This is Stokes flow in straight channels, but misses the drag of bends and constrictions.
 """
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedrock.errors import DataError
 from fedrock.rock import limits
-from fedrock.rock.permeability.multigrid import Indices, Multigrid, Network, Vector, kernel
+from fedrock.rock.bits import kernel
+from fedrock.rock.permeability.multigrid import Cells, Floats, Indices, Multigrid, Network, Vector
 from fedrock.rock.volumes import Pores
 
 MAX_PORES = 2**32 // 6 - 1  # Links are 32-bit.
 MAX_ITERATIONS = 300
 TOLERANCE = 1e-4  # The last step's share of the dissipated energy; the error left is smaller still.
 BYTES_A_PORE = 330
-
-Floats = NDArray[np.float32]
+WALL_SOURCE = 0.75  # Beside a wall, in place of 1: it makes a slit exact from a width of two voxels.
 
 
 @dataclass(frozen=True)
 class Guide:
     """The arrays have a row for each pore, and a column for each face: -z, +z, -y, +y, -x, +x."""
 
-    cells: NDArray[np.int32]  # Slice, row and column.
+    cells: Cells  # Slice, row and column.
     neighbours: Indices  # The pore itself at a wall or an end.
     conductance: Floats
     faces: Floats  # The conductance across each face; 0 at a wall.
@@ -45,7 +43,7 @@ class Guide:
         return volume
 
 
-def solve(fluid: Pores, periodic: bool = False) -> Guide:
+def solve(fluid: Pores, periodic: bool = False, wall_source: float = WALL_SOURCE) -> Guide:
     """`fluid` holds only pores that join both ends, at least one, and some solid."""
     if periodic:
         # A chequerboard closes only round an even side.
@@ -59,7 +57,7 @@ def solve(fluid: Pores, periodic: bool = False) -> Guide:
 
     openings, walls = _walls(cells, neighbours, len(fluid))
     poisson = Network(*links, openings.ravel(), walls)
-    conductance, _ = _converge(Multigrid(poisson, cells, reds), np.ones(count), 0.0)
+    conductance, _ = _converge(Multigrid(poisson, cells, reds), np.where(walls > 0, wall_source, 1.0), 0.0)
     del poisson, openings, walls
 
     faces, leaks, imbalance, energy = _conduct(cells, neighbours, conductance, len(fluid))
@@ -81,7 +79,7 @@ def _converge(multigrid: Multigrid, sources: Vector, energy: float) -> tuple[Vec
 
 
 @kernel
-def _connect(fluid: Any, count: int, periodic: bool) -> Any:
+def _connect(fluid: Pores, count: int, periodic: bool) -> tuple[Cells, Indices, int]:
     slices, rows, columns = fluid.shape
     numbers = np.full((slices + 2, rows + 2, columns + 2), -1, np.int32)
     cells, found, reds = np.empty((count, 3), np.int32), 0, 0
@@ -110,7 +108,7 @@ def _connect(fluid: Any, count: int, periodic: bool) -> Any:
 
 
 @kernel
-def _walls(cells: Any, neighbours: Any, slices: int) -> Any:
+def _walls(cells: Cells, neighbours: Indices, slices: int) -> tuple[Floats, Vector]:
     """A wall is half a voxel away, so it conducts twice as well as an open face. An end does not conduct."""
     openings, walls = np.empty(neighbours.shape, np.float32), np.empty(len(cells))
     for pore in range(len(cells)):
@@ -123,8 +121,10 @@ def _walls(cells: Any, neighbours: Any, slices: int) -> Any:
 
 
 @kernel
-def _conduct(cells: Any, neighbours: Any, conductance: Any, slices: int) -> Any:
-    """The network for the pressure's departure from a straight fall, with that fall's imbalance and energy."""
+def _conduct(
+    cells: Cells, neighbours: Indices, conductance: Vector, slices: int
+) -> tuple[Floats, Vector, Vector, float]:
+    """The network for the pressure's departure from a straight fall, and the fall's imbalance and energy."""
     faces = np.empty(neighbours.shape, np.float32)
     leaks, imbalance, energy = np.empty(len(cells)), np.empty(len(cells)), 0.0
     for pore in range(len(cells)):
@@ -140,7 +140,9 @@ def _conduct(cells: Any, neighbours: Any, conductance: Any, slices: int) -> Any:
 
 
 @kernel
-def _flux(cells: Any, neighbours: Any, faces: Any, conductance: Any, pressure: Any, slices: int) -> Any:
+def _flux(
+    cells: Cells, neighbours: Indices, faces: Floats, conductance: Vector, pressure: Vector, slices: int
+) -> Floats:
     """Also enters the conductance of the end faces in `faces`."""
     flux = np.empty(neighbours.shape, np.float32)
     for pore in range(len(cells)):

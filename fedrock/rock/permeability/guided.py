@@ -15,8 +15,8 @@ from fedrock.federation.task import State
 from fedrock.neural.layout import Entry, Layout
 from fedrock.rock.permeability import guide
 from fedrock.rock.permeability.features import FEATURES, describe
-from fedrock.rock.permeability.guide import Floats
 from fedrock.rock.permeability.model import Estimate, Estimator, Model
+from fedrock.rock.permeability.multigrid import Floats
 from fedrock.rock.permeability.samples import Rock, Samples
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fedrock.neural.data import Keys, Records
 
 WIDTH = 8
-SHAPES = {"hidden": (WIDTH, len(FEATURES)), "head": (3, WIDTH)}
+SHAPES: dict[str, tuple[int, ...]] = {"hidden": (WIDTH, len(FEATURES)), "head": (3, WIDTH)}
 DRAWN_PORES = 2048  # Of each sample, for training.
 FIELD_GAIN = 0.4  # Errors in single pores do not average out of a field, so noise must move it less.
 ERROR_SCALE = 0.02  # The error in log permeability above which the loss grows linearly.
@@ -35,7 +35,7 @@ Layer = Callable[[Any], Any]
 
 
 def corrections(hidden: Layer, head: Layer, features: Any) -> Any:
-    """The network, on NumPy arrays or on tensors. Where the guide is exact, it corrects nothing."""
+    """The network, on NumPy arrays or on tensors. In a straight channel it corrects nothing."""
     sums = hidden(features)
     return head(8 * sums / (4 + abs(sums))) * features[..., :1]
 

@@ -7,21 +7,22 @@ and it is again a chequerboard. That halves the cost of Gauss-Seidel smoothing.
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import splu
+
+from fedrock.rock.bits import kernel
 
 DIRECT_NODES = 1200  # A network this small is factorised.
 COARSE_ITERATIONS = 2
 
 Vector = NDArray[np.float64]
+Floats = NDArray[np.float32]
 Indices = NDArray[np.uint32]
-# As `bits.kernel`, but free to reorder sums, without which they would not vectorise.
-kernel: Any = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+Cells = NDArray[np.int32]  # A row of three coordinates for each node.
 
 
 class Network(NamedTuple):
@@ -29,46 +30,48 @@ class Network(NamedTuple):
 
     starts: Indices
     targets: Indices
-    conductances: NDArray[np.float32]
+    conductances: Floats
     leaks: Vector
 
 
-class Multigrid:
-    """A network and all the coarser ones below it. `cells` has a row of coordinates for each node."""
+class _Matrix(NamedTuple):
+    starts: Indices
+    targets: Indices
+    conductances: Floats
+    diagonal: Vector
+    reds: int
 
-    def __init__(self, network: Network, cells: NDArray[np.int32], reds: int) -> None:
-        self.links, self.reds, self.size = network[:3], reds, len(cells)
-        self.diagonal = _diagonal(network.starts, network.conductances, network.leaks)
+
+class Multigrid:
+    """A network, whose first `reds` nodes are the red ones, and all the coarser ones below it."""
+
+    def __init__(self, network: Network, cells: Cells, reds: int) -> None:
+        starts, targets, conductances, _ = network
+        self.matrix, self.size = _Matrix(starts, targets, conductances, _diagonal(network), reds), len(cells)
         self.coarser: Multigrid | None = None
-        if self.size > DIRECT_NODES and network.targets.size:
-            self.parents, blocks, red_blocks = _aggregate(network.starts, network.targets, cells)
-            coarse = Network(*_coarsen(*network, self.parents, len(blocks)))
-            self.coarser = Multigrid(coarse, blocks, red_blocks)
+        if self.size > DIRECT_NODES and targets.size:
+            self.parents, blocks, red_blocks = _aggregate(network, cells)
+            self.coarser = Multigrid(_coarsen(network, self.parents, len(blocks)), blocks, red_blocks)
         else:
-            coupling = sparse.csc_array(self.links[::-1], shape=(self.size, self.size))
-            matrix = sparse.diags_array(self.diagonal, format="csc") - coupling
-            self.factors = splu(matrix, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+            coupling = sparse.csc_array((conductances, targets, starts), shape=(self.size, self.size))
+            whole = sparse.diags_array(self.matrix.diagonal, format="csc") - coupling
+            self.factors = splu(whole, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
 
     def iterate(self, sources: Vector) -> Iterator[tuple[Vector, float]]:
         """Yield ever better solutions, each with the energy by which its step reduced the error."""
-        solution, residual = np.zeros(self.size), sources.copy()
-        direction, image, curvature = np.zeros(self.size), np.zeros(self.size), 1.0
+        search, curvature = np.zeros((4, self.size)), 1.0
+        solution, residual = search[:2]
+        residual[:] = sources
         while True:
-            guess = self._cycle(residual)
-            curvature, gain = _descend(
-                *self.links, self.diagonal, self.reds, guess, direction, image, curvature, solution, residual
-            )
+            curvature, gain = _descend(self.matrix, self._cycle(residual), search, curvature)
             yield solution, gain
 
     def _cycle(self, residual: Vector) -> Vector:
         if self.coarser is None:
             return np.asarray(self.factors.solve(residual))
-        guess, left = _smooth_down(
-            *self.links, self.diagonal, self.reds, self.parents, self.coarser.size, residual
-        )
-        correction = self.coarser._roughly_solve(left)
-        _smooth_up(*self.links, self.diagonal, self.reds, self.parents, correction, residual, guess)
-        return np.asarray(guess)
+        guess, left = _smooth_down(self.matrix, self.parents, self.coarser.size, residual)
+        _smooth_up(self.matrix, self.parents, self.coarser._roughly_solve(left), residual, guess)
+        return guess
 
     def _roughly_solve(self, sources: Vector) -> Vector:
         if self.coarser is None:
@@ -78,7 +81,8 @@ class Multigrid:
 
 
 @kernel
-def _diagonal(starts: Any, conductances: Any, leaks: Any) -> Any:
+def _diagonal(network: Network) -> Vector:
+    starts, _, conductances, leaks = network
     diagonal = leaks.copy()
     for node in range(len(leaks)):
         for link in range(starts[node], starts[node + 1]):
@@ -87,7 +91,7 @@ def _diagonal(starts: Any, conductances: Any, leaks: Any) -> Any:
 
 
 @kernel
-def _inflow(starts: Any, targets: Any, conductances: Any, values: Any, node: int) -> float:
+def _inflow(starts: Indices, targets: Indices, conductances: Floats, values: Vector, node: int) -> float:
     total = 0.0
     link, end = np.uint64(starts[node]), np.uint64(starts[node + 1])
     while link < end:
@@ -97,17 +101,9 @@ def _inflow(starts: Any, targets: Any, conductances: Any, values: Any, node: int
 
 
 @kernel
-def _smooth_down(
-    starts: Any,
-    targets: Any,
-    conductances: Any,
-    diagonal: Any,
-    reds: int,
-    parents: Any,
-    size: int,
-    sources: Any,
-) -> Any:
+def _smooth_down(matrix: _Matrix, parents: Indices, size: int, sources: Vector) -> tuple[Vector, Vector]:
     """Relax red then black from zero, and gather what is left, which is on the red nodes alone."""
+    starts, targets, conductances, diagonal, reds = matrix
     values, left = np.zeros(len(sources)), np.zeros(size)
     for node in range(reds):
         values[node] = sources[node] / diagonal[node]
@@ -120,17 +116,10 @@ def _smooth_down(
 
 @kernel
 def _smooth_up(
-    starts: Any,
-    targets: Any,
-    conductances: Any,
-    diagonal: Any,
-    reds: int,
-    parents: Any,
-    correction: Any,
-    sources: Any,
-    values: Any,
+    matrix: _Matrix, parents: Indices, correction: Vector, sources: Vector, values: Vector
 ) -> None:
     """Add the coarse correction, then relax black and red."""
+    starts, targets, conductances, diagonal, reds = matrix
     for node in range(reds):
         values[node] += correction[parents[node]]
     for first, last in ((reds, len(sources)), (0, reds)):
@@ -140,20 +129,10 @@ def _smooth_up(
 
 
 @kernel
-def _descend(
-    starts: Any,
-    targets: Any,
-    conductances: Any,
-    diagonal: Any,
-    reds: int,
-    guess: Any,
-    direction: Any,
-    image: Any,
-    last_curvature: float,
-    solution: Any,
-    residual: Any,
-) -> tuple[float, float]:
+def _descend(matrix: _Matrix, guess: Vector, search: Vector, last_curvature: float) -> tuple[float, float]:
     """One step of flexible conjugate gradients along `guess`; `image` is the matrix times `direction`."""
+    starts, targets, conductances, diagonal, reds = matrix
+    solution, residual, direction, image = search[0], search[1], search[2], search[3]
     size, overlap, curvature, slope = len(guess), 0.0, 0.0, 0.0
     for node in range(size):
         overlap += guess[node] * image[node]
@@ -178,15 +157,16 @@ def _descend(
 
 
 @kernel
-def _root(leaders: Any, node: int) -> int:
+def _root(leaders: NDArray[np.int64], node: int) -> int:
     while leaders[node] != node:
         node = leaders[node]
     return node
 
 
 @kernel
-def _aggregate(starts: Any, targets: Any, cells: Any) -> Any:
+def _aggregate(network: Network, cells: Cells) -> tuple[Indices, Cells, int]:
     """Number the connected pieces of each block, red blocks first."""
+    starts, targets, _, _ = network
     size = len(cells)
     leaders, colours = np.arange(size), np.empty(size, np.uint8)
     for node in range(size):
@@ -196,7 +176,7 @@ def _aggregate(starts: Any, targets: Any, cells: Any) -> Any:
             other = np.int64(targets[link])
             # Linked cells are neighbours, so their blocks are one and the same if they are of one colour.
             if other > node and colours[other] == colours[node]:
-                one, two = _root(leaders, node), _root(leaders, other)
+                one, two = _root(leaders, node), _root(leaders, int(other))
                 leaders[max(one, two)] = min(one, two)
     parents, blocks, count, reds = np.empty(size, np.uint32), np.empty((size, 3), np.int32), 0, 0
     for colour in range(2):
@@ -215,8 +195,9 @@ def _aggregate(starts: Any, targets: Any, cells: Any) -> Any:
 
 
 @kernel
-def _coarsen(starts: Any, targets: Any, conductances: Any, leaks: Any, parents: Any, size: int) -> Any:
+def _coarsen(network: Network, parents: Indices, size: int) -> Network:
     """Add up the links between each two pieces, and the leaks of each."""
+    starts, targets, conductances, leaks = network
     heads, followers = np.full(size, -1), np.empty(len(parents), np.int64)
     coarse_leaks = np.zeros(size)
     for node in range(len(parents)):
@@ -237,4 +218,4 @@ def _coarsen(starts: Any, targets: Any, conductances: Any, leaks: Any, parents: 
                 sums[slots[other]] += conductances[link]
             node = followers[node]
         coarse_starts[piece + 1] = count
-    return coarse_starts, coarse_targets[:count].copy(), sums[:count].copy(), coarse_leaks
+    return Network(coarse_starts, coarse_targets[:count].copy(), sums[:count].copy(), coarse_leaks)

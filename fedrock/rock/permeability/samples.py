@@ -1,4 +1,4 @@
-"""A site's rock samples as the plan wants them: gated, checked against its conditions, turned along the flow."""
+"""A site's samples as the plan wants them: gated, checked against its conditions, turned along the flow."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -114,7 +114,7 @@ class Samples:
 
         def attempt(path: Path, _: int) -> T:
             rock = self.read(path)
-            with allowance.taking(BYTES_A_PORE * np.count_nonzero(rock.volume.pore)):
+            with allowance.taking(BYTES_A_PORE * int(np.count_nonzero(rock.volume.pore))):
                 try:
                     return work(rock)
                 except FieldError:

@@ -1,6 +1,6 @@
 """The velocity scale that the sites agree on in round 0, and by which MS-Net divides its targets.
 
-It is one number for the whole federation: scaling each sample by its own range would discard its permeability.
+It is one number for all samples: scaling each by its own range would discard its permeability.
 """
 
 from collections.abc import Iterable

@@ -106,7 +106,7 @@ class PermeabilityWorker(Worker):
 
     def catalogue(self) -> Catalogue:
         labels = self._samples.each(results.truth, "Reading the fields")
-        held_out = self._by_sample(self._trainer.held_out if self._admitted else [], False)
+        held_out = self._by_sample(self._trainer.held_out if self._admitted else [], True)
         return Catalogue(np.array(labels), np.array([_scan(path) for path in self._samples.paths]), held_out)
 
     def losses(self, state: State) -> NDArray[np.float64]:

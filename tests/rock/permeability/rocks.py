@@ -17,7 +17,6 @@ from fedrock.rock.volumes import Volume, read_volume, write_sample
 SMALL_MSNET = {
     "msnet.scales": 2,
     "msnet.filters": 2,
-    "flow.sides": "wall",
     "gates.max_crossover_saturation": None,
     "rounds": 1,
     "training.epochs": 1,

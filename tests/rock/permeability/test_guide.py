@@ -31,7 +31,7 @@ def reference(fluid, periodic):
         return (sparse.diags_array(links.sum(1) + leaks) - links).tocsc()
 
     walls = 6 - np.bincount(np.concatenate([one, other]), minlength=count) - inlet - outlet
-    w = spsolve(matrix(np.ones(len(one)), 2 * walls), np.ones(count))
+    w = spsolve(matrix(np.ones(len(one)), 2 * walls), 1 - (walls > 0) / 4)
     pressure = spsolve(matrix(2 / (1 / w[one] + 1 / w[other]), 2 * w * (inlet + outlet)), 2 * w * inlet)
     return (2 * w * outlet * pressure).sum() * len(fluid) / fluid[0].size
 
@@ -47,11 +47,12 @@ def test_multigrid_agrees_with_a_direct_solve(shape, porosity, periodic, monkeyp
     assert guide.solve(fluid, periodic).permeability == pytest.approx(reference(fluid, periodic), rel=2e-3)
 
 
-def test_a_slit_has_the_lattice_value_and_no_defect():
+@pytest.mark.parametrize("width", [2, 3, 8])
+def test_a_slit_has_the_solvers_value_and_no_defect(width):
     fluid = np.zeros((12, 10, 6), bool)
-    fluid[:, 1:9] = True
+    fluid[:, 1 : 1 + width] = True
     solved = guide.solve(fluid, periodic=True)
-    assert solved.permeability == pytest.approx(0.8 * (8**2 + 2) / 12, rel=1e-5)
+    assert solved.permeability == pytest.approx(fluid.mean() * (width**2 + 0.5) / 12, rel=1e-5)
     assert describe(solved).features[:, 0].max() < 1e-3
 
 

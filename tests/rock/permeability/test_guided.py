@@ -5,6 +5,7 @@ from fedrock.errors import DataError
 from fedrock.federation import direct
 from fedrock.federation.task import Local
 from fedrock.rock import flow
+from fedrock.rock.permeability import guide
 from fedrock.rock.permeability.guided import Guided
 from tests.rock.permeability.rocks import SMALL_MSNET, blobs, make_task, rock, solved, worker
 
@@ -21,8 +22,8 @@ def test_the_network_improves_on_the_guide_and_its_fitted_constant(sites, traine
     results = task.baselines({name: Local((sites[name],)) for name in "ab"}, Local((sites["blind"],)))
     results = {**results, "network": judge.predict(trained, labelled=True)}
     errors = {name: judge.score(result)["median_relative_error"] for name, result in results.items()}
-    assert errors["network"] < errors["guide times a constant"] < errors["guide alone"] / 2
-    assert errors["network"] < 0.05
+    assert errors["network"] < errors["guide times a constant"] < errors["guide alone"]
+    assert errors["network"] < 0.03
 
 
 def test_an_untrained_network_is_the_guide(sites):
@@ -58,7 +59,7 @@ def test_training_on_rock_does_not_spoil_a_straight_duct(estimate):
 def test_a_channel_one_voxel_wide_in_a_tiny_image_has_a_permeability(estimate, shape):
     pore = np.zeros(shape, bool)
     pore[:, 0, 0] = True
-    assert estimate(rock(pore)).permeability == pytest.approx(pore.mean() / 8, rel=1e-3)
+    assert estimate(rock(pore)).permeability == pytest.approx(guide.solve(pore).permeability, rel=1e-3)
 
 
 def test_weights_of_another_architecture_are_refused(sites):
@@ -70,7 +71,7 @@ def test_weights_of_another_architecture_are_refused(sites):
 def test_fine_tuning_lowers_the_sites_own_loss(sites):
     task = make_task()
     site, start = worker(task, sites["a"]), task.start(None, None)
-    assert site.losses(site.personalize(start, 10)).mean() < site.losses(start).mean() / 2
+    assert site.losses(site.personalize(start, 10)).mean() < 0.8 * site.losses(start).mean()
 
 
 @pytest.mark.parametrize("strategy", ["fedprox", "scaffold", "fedsgd", "moon", "fedadam"])
@@ -82,7 +83,6 @@ def test_every_strategy_lowers_the_blind_loss(sites, strategy):
 
 
 def test_a_model_of_generated_rock_predicts_berea(berea, estimate):
-    """The guide alone is over 20% high on both crops."""
     assert estimate(rock(berea[:64, :64, :64])).permeability == pytest.approx(0.02779, rel=0.08)
     assert estimate(rock(berea[100:164, 100:164, 100:164])).permeability == pytest.approx(0.07780, rel=0.08)
 
