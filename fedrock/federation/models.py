@@ -57,13 +57,13 @@ class Model:
         if kind != "global":
             raise UsageError(f"Only a site has a {kind} model.")
         server = Server(root)
-        model = cls._of(server, server.opened())
+        model = cls._of(server, server.opened(), kind)
         return replace(model, code=model.task.plan.pinned_code(server.code))
 
     @classmethod
     def from_site(cls, site: Site, kind: Kind = "global") -> "Model":
         opened = _newest(site)
-        model = cls._of(site, opened)
+        model = cls._of(site, opened, kind)
         model = replace(model, code=site.code(model.task.plan), sections=site.settings.sections)
         kept = site.memory_round(opened.message.step, opened.message.charter.started)
         memory: Arrays = {} if kept is None else arrays.load(site.memory_path(kept))
@@ -130,9 +130,9 @@ class Model:
         return [path, _code_beside(path)]
 
     @classmethod
-    def _of(cls, party: Party, opened: Signed[Global]) -> "Model":
+    def _of(cls, party: Party, opened: Signed[Global], kind: Kind) -> "Model":
         message, charter = opened.message, opened.message.charter
-        if not message.final:
+        if kind == "global" and not message.final:
             done = max(0, message.step - 1)
             log.warning(
                 "Training has not finished: this is the model after %d of %d rounds.",

@@ -107,8 +107,8 @@ class SiteFolder(Party):
         return self.folder(number) / "memory.safetensors"
 
     def model_path(self, kind: str) -> Path:
-        """The site's `twin` or `personal` model."""
-        return self.root / "models" / f"{kind}.safetensors"
+        """The site's `twin` or `personal` model. One from before training restarted no longer counts."""
+        return self.root / "models" / f"{kind}-{self.charter.started:04d}.safetensors"
 
     def memory_round(self, before: int, started: int) -> int | None:
         """The last round since training `started` in which this site took a step `before` the given one."""

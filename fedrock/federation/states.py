@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from fedrock.bundle import payload
+from fedrock.bundle import arrays, payload
 from fedrock.crypto.keys import Keys
 from fedrock.errors import DataError
 from fedrock.federation.charter import SERVER
@@ -16,7 +16,7 @@ _STATE = "state"
 
 def write(path: Path, message: Global, state: State, keys: Keys) -> str:
     """Write a global bundle, sealed for the server and then each site, and return its hash."""
-    charter, key, pieces = message.charter, os.urandom(32), payload.pack(public(state))
+    charter, key, pieces = message.charter, os.urandom(32), arrays.pack(public(state))
     recipients = [charter.server.sealing, *(charter.roster[site].keys.sealing for site in charter.sites)]
     streams = [
         payload.wrapped(key, recipients, message.context),
@@ -29,7 +29,7 @@ def read(opened: Signed[Global], party: str, keys: Keys) -> State:
     recipient = (SERVER, *opened.message.charter.sites).index(party)
     chunks = payload.unsealed(opened.bundle, _STATE, keys, opened.message.context, recipient)
     try:
-        return payload.unpack(chunks, opened.bundle.size)
+        return arrays.unpack(chunks, opened.bundle.size)
     except ValueError as error:
         raise DataError(f"The state in {opened.name} cannot be read: {error}.") from None
 
@@ -37,6 +37,6 @@ def read(opened: Signed[Global], party: str, keys: Keys) -> State:
 def digest(state: State) -> str:
     """What the plan pins of the first state."""
     hashed = hashlib.sha256()
-    for piece in payload.pack(public(state)):
+    for piece in arrays.pack(public(state)):
         hashed.update(piece)
     return hashed.hexdigest()

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedrock.bundle import layout, payload, reader, signature, writer
+from fedrock.bundle import arrays, layout, reader, signature, writer
 from fedrock.crypto.keys import Keys
 from fedrock.errors import DataError
 from fedrock.federation import messages
@@ -142,9 +142,9 @@ def test_any_signed_message_is_read_or_refused_clearly(path, key, value):
 def test_a_state_keeps_its_types_and_is_a_safetensors_file():
     state = {name: np.arange(6).reshape(2, 3).astype(code).T for name, code in layout.DTYPES.items()}
     state |= {"scalar": np.array(2.5), "empty": np.zeros((0, 4)), "é/[1]": np.float32(1)}
-    content = b"".join(payload.pack(state))
+    content = b"".join(arrays.pack(state))
     chunks = (content[at : at + 7] for at in range(0, len(content), 7))
-    for found in (payload.unpack(chunks, len(content)), safetensors.numpy.load(content)):
+    for found in (arrays.unpack(chunks, len(content)), safetensors.numpy.load(content)):
         assert found.keys() == state.keys()
         for name, array in state.items():
             np.testing.assert_array_equal(found[name], array, strict=True)
@@ -152,4 +152,4 @@ def test_a_state_keeps_its_types_and_is_a_safetensors_file():
 
 def test_a_state_that_declares_more_than_it_holds_allocates_nothing():
     with pytest.raises(ValueError, match="more than it holds"):
-        payload.unpack(iter([layout.encode({}, [layout.Tensor("w", (2**45,), "F64")])]), 1000)
+        arrays.unpack(iter([layout.encode({}, [layout.Tensor("w", (2**45,), "F64")])]), 1000)
