@@ -66,18 +66,20 @@ def judge(blind: Worker, folds: Sequence[Sequence[Entry]]) -> tuple[list[Model],
     found: dict[tuple[Kind, str], list[Entry]] = {}
     for entry in (entry for fold in folds for entry in fold):
         found.setdefault((entry.kind, entry.name), []).append(entry)
-    models, points, notes = [], [], []
+    models, points = [], []
+    failures: dict[str, list[str]] = {}
     for (kind, name), entries in found.items():
         made = [entry.predictions for entry in entries if entry.predictions]
         if len(made) < len(folds):
             models.append(model := Model(name=name, kind=kind, scores={}))
-            failure = max(entry.failure for entry in entries) or "It could not be trained in every fold."
-            notes.append(f"No scores for {model.label}: {failure}")
+            failure = max(entry.failure for entry in entries) or "Absent from at least one fold."
+            failures.setdefault(failure, []).append(model.label)
             continue
         predictions = _joined(made)
         scored = scored_models(name, kind, blind.score(predictions))
         models += scored
         points.append(Points.of(scored[0], predictions))
+    notes = [f"No scores for {'; '.join(labels)}: {failure}" for failure, labels in failures.items()]
     return _ordered(models), sorted(points, key=lambda each: ORDER.index(each.kind)), notes
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from fedrock import files
-from fedrock.errors import DataError
 from fedrock.federation.task import Predictions
+from fedrock.settings import read_json
 
 MAX_POINTS = 1500  # In one scatter plot.
 
@@ -50,12 +50,7 @@ class Stored(Value):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except ValidationError:
-            raise DataError(
-                f"{path} is damaged, or comes from another release. Run the command that wrote it again."
-            ) from None
+        return read_json(cls, path)
 
 
 class Model(Value):
@@ -89,20 +84,13 @@ class Comparison(Value):
 
     @property
     def verdict(self) -> str:
-        """The federated model's RMSE against that of the best of each kind of rival, in a sentence."""
-        errors: dict[Kind, list[float]] = {}
-        for model in self.models:
-            if model.rmse:
-                errors.setdefault(model.kind, []).append(model.rmse)
-        alone = "the best site alone" if len(errors.get("alone", ())) > 1 else "the site alone"
-        rivals: dict[Kind, str] = {"alone": alone, "pooled": "the pooled model"}
-        ratios = {
-            name: own / min(errors[kind])
-            for own in errors.get("federated", ())
-            for kind, name in rivals.items()
-            if kind in errors
-        }
-        clauses = [f"{ratio:.2f} times that of {name}" for name, ratio in ratios.items()]
+        """The federated model's RMSE against its rivals', in a sentence."""
+        own = next((model.rmse for model in self.models if model.kind == "federated"), None)
+        clauses = []
+        for kind, rival in (("alone", "a site alone"), ("pooled", "the pooled model")):
+            if ratios := [own / each.rmse for each in self.models if own and each.kind == kind and each.rmse]:
+                span = " to ".join(dict.fromkeys(f"{ratio:.2f}" for ratio in (min(ratios), max(ratios))))
+                clauses.append(f"{span} times that of {rival}")
         return f"The federated model's RMSE is {', and '.join(clauses)}." if clauses else ""
 
     def scores(self, *kinds: Kind) -> dict[str, Scores]:

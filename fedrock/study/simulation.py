@@ -154,7 +154,8 @@ class _Simulator:
             judged += f" Scores are medians of {study.seeds} seeds."
         if study.seeds > 1 or setting:
             viewpoint += f" Below the tables is one run: {_heading({**setting, 'seed': plan.seed})}."
-        facts = workspaces.facts(variant.task, division.folds[0].sites)
+        sites = dict.fromkeys(site for fold in division.folds for site in fold.sites)
+        facts = workspaces.facts(variant.task, sites)
         facts |= {name: "swept" for name in facts if any(key.startswith(name) for key in setting)}
         if not study.bundles:
             del facts["encryption"]

@@ -55,6 +55,13 @@ def test_odd_labels_still_give_a_chart(tmp_path, truth):
     assert "true" in Page(tmp_path / "page.html").words("Each model's")
 
 
+def test_the_verdict_spans_the_sites_and_passes_over_models_without_scores():
+    errors = [("federated", 2), ("alone", 1), ("alone", 4), ("alone", None), ("pooled", 1.6), ("baseline", 9)]
+    models = [Model(name="a", kind=kind, scores={"rmse": error}) for kind, error in errors]
+    assert "0.50 to 2.00 times that of a site alone, and 1.25 times" in Comparison(models=models).verdict
+    assert not Comparison(models=models[1:]).verdict
+
+
 def test_the_95_percent_bands_cover_95_percent():
     random, x, hits = np.random.default_rng(0), np.linspace(0, 1, 8), []
     for noise in random.normal(size=(3000, 9)):

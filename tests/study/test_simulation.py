@@ -90,7 +90,7 @@ def test_a_setting_that_is_refused_becomes_a_note_and_the_sweep_goes_on(simulate
     monkeypatch.setattr(TinyTask, "advance", advance)
     result = simulate("north.csv", "--sweep", "bins=2,8", "--set", "privacy=off")
     assert [bool(each["scores"]["federated"]) for each in result["sweep"]] == [False, True]
-    assert "With bins = 2: No scores for federated: Too few bins." in result["notes"]
+    assert result["notes"][0].startswith("With bins = 2: No scores for federated; pooled;")
     assert "Too few bins." in Page(Path(result["report"])).text
     assert "Too few bins." in simulate("north.csv", "--set", "bins=2", "--in-memory", code=77)
 
@@ -121,7 +121,7 @@ def test_folds_are_scored_together_and_a_model_missing_from_one_gets_no_scores(t
     folds[0].append(Entry("north", "alone", halves[0]))
     models, _, notes = comparison.judge(Rote().worker(write_records(tmp_path / "a", truth)), folds)
     assert [model.scores for model in models] == [scores.regression(truth, predicted), {}]
-    assert notes == ["No scores for north alone: It could not be trained in every fold."]
+    assert notes == ["No scores for north alone: Absent from at least one fold."]
 
 
 def test_a_failed_seed_cannot_flatter_a_median():
