@@ -120,7 +120,7 @@ class _Doctor:
             )
         found = site.check(self.plan, allow_no_privacy=True)
         counts = ", ".join(f"{count:,} {part}" for part, count in found.counts.items())
-        return " ".join([f"{counts}; the plan is within the policy.", *found.notes])
+        return "\n".join([f"{counts}; the plan is within the policy.", *found.notes])
 
     def _draft(self, server: Server) -> str:
         self.plan = server.draft_task().plan
