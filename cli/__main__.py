@@ -1,4 +1,4 @@
-from fedrock.cli.main import main
+from fedrock.cli.main import start
 
 if __name__ == "__main__":
-    main(prog_name="fedrock")
+    start()

@@ -2,7 +2,9 @@
 
 import contextlib
 import errno
+import gc
 import importlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -111,3 +113,13 @@ def main(ctx: click.Context, folder: Path | None, verbose: bool) -> None:
     if folder:
         ctx.with_resource(contextlib.chdir(folder))
     ctx.with_resource(terminal.attached(verbose))
+
+
+def start() -> None:
+    """The entry point. Most of a short command's time is imports, which these two settings shorten."""
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    gc.set_threshold(10_000)
+    try:
+        main(prog_name="fedrock")
+    finally:
+        gc.freeze()  # Spares the last collection, which after importing torch takes a noticeable time.

@@ -134,8 +134,8 @@ def _totals(totals: "Totals") -> str:
     text = "sent without noise, so no epsilon holds."
     if totals.epsilon_spent is not None:
         text = (
-            f"epsilon {totals.epsilon_spent:.3f} spent ({totals.epsilon_pld:.3f} by PLD) for one {totals.unit}, "
-            f"at delta {totals.delta:g}; {totals.epsilon_left or 0:.3f} left."
+            f"epsilon {totals.epsilon_spent:.3f} spent ({totals.epsilon_pld:.3f} by PLD) for one "
+            f"{totals.unit}, at delta {totals.delta:g}; {totals.epsilon_left or 0:.3f} left."
         )
     if totals.epsilon_alone:
         text += f" If no other site added its share of the noise: {totals.epsilon_alone:.3f}."
