@@ -329,7 +329,8 @@ def _has_numbers(row: list[str]) -> bool:
 
 def _holds_units(row: list[str], below: Rows) -> bool:
     """Whether a row of words gives units, and is not a first record whose numbers are spoilt."""
-    over_numbers, over_text = [], []
+    over_numbers: list[str] = []
+    over_text: list[str] = []
     for position, cell in enumerate(row):
         column = [other[position] for other in below if other[position:]]
         if not numerals.is_null(cell):
