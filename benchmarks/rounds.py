@@ -10,14 +10,14 @@ import fedrock
 from fedrock import templates
 from fedrock.bundle import arrays
 from fedrock.federation.task import load_task
-from fedrock.settings import dump, edit, parse_mapping
+from fedrock.settings import nested
 
 ROUNDS = 4
 
 
 def measure(folder: Path, template: str) -> dict[str, float]:
     sample = load_task(fedrock.load_plan(template)).sample(folder / "data", 0)
-    sections = parse_mapping(edit(dump({}), sample.site), template)
+    sections = nested(sample.site)
     data = {name: fedrock.Local((path,), sample.code, sections) for name, path in sample.sites.items()}
     federation = fedrock.Federation.create(folder, template, data, model=sample.code, changes=sample.plan)
     for _ in range(ROUNDS):

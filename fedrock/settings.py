@@ -62,7 +62,22 @@ def parse_mapping(text: str, source: str) -> dict[str, Any]:
 
 
 def dump(content: Mapping[str, Any]) -> str:
-    return yaml.safe_dump(dict(content), sort_keys=False, allow_unicode=True)
+    """YAML with a line for each key of the first two levels."""
+    lines = []
+    for key, value in content.items():
+        if isinstance(value, dict) and value:
+            lines += [f"{_flow(key)}:", *(f"  {_flow(name)}: {_flow(each)}" for name, each in value.items())]
+        else:
+            lines.append(f"{_flow(key)}: {_flow(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def nested(changes: Mapping[str, Any], base: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """`base` with dotted keys set."""
+    content = dict(base or {})
+    for key, value in changes.items():
+        content = _nest(content, key.split("."), value)
+    return content
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:

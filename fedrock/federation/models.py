@@ -11,7 +11,7 @@ import safetensors
 
 from fedrock import files, settings
 from fedrock.bundle import arrays
-from fedrock.errors import DataError, UsageError
+from fedrock.errors import DataError, UsageError, Waiting
 from fedrock.federation import messages, states
 from fedrock.federation.inbox import claims
 from fedrock.federation.messages import Global, Signed
@@ -37,6 +37,7 @@ class Card(settings.Settings):
     plan: dict[str, Any]
     fingerprint: str
     round: int
+    steps: int  # Of training, after the survey.
     kind: Kind = "global"
     private: bool  # False if the model has seen any site's data without noise.
 
@@ -100,7 +101,7 @@ class Model:
 
     def reading(self, changes: Mapping[str, Any]) -> "Model":
         """The same model with other settings for reading data, such as `rock.pore_label`."""
-        sections = settings.parse_mapping(settings.edit(settings.dump(self.sections), changes), "--set")
+        sections = settings.nested(changes, self.sections)
         check_sections(sections, "--set")
         return replace(self, sections=sections)
 
@@ -115,6 +116,8 @@ class Model:
         """Predict into a file, whose suffix chooses the format."""
         if out.exists() and out.samefile(data):
             raise UsageError(f"{out} is the input itself. Name another file for the predictions.")
+        if self.card.kind == "global" and not self.card.steps:
+            raise Waiting("This model has not been trained yet. It can predict once round 1 is merged.")
         self.worker(data).write(self.state, out)
 
     def evaluate(self, data: Data) -> dict[str, Any]:
@@ -132,17 +135,17 @@ class Model:
     @classmethod
     def _of(cls, party: Party, opened: Signed[Global], kind: Kind) -> "Model":
         message, charter = opened.message, opened.message.charter
+        steps, rounds = max(0, message.step - 1), charter.plan.rounds
         if kind == "global" and not message.final:
-            done = max(0, message.step - 1)
-            log.warning(
-                "Training has not finished: this is the model after %d of %d rounds.",
-                done,
-                charter.plan.rounds,
-            )
-        private = bool(charter.plan.privacy) and not any(
-            e.balance.unprotected for e in message.entries.values()
+            log.warning("Training has not finished: this is the model after %d of %d rounds.", steps, rounds)
+        exposed = any(entry.balance.unprotected for entry in message.entries.values())
+        card = Card(
+            plan=charter.terms,
+            fingerprint=charter.fingerprint,
+            round=message.round,
+            steps=steps,
+            private=bool(charter.plan.privacy) and not exposed,
         )
-        card = Card(plan=charter.terms, fingerprint=charter.fingerprint, round=message.round, private=private)
         return cls(load_task(charter.plan, "the charter"), states.read(opened, party.name, party.keys), card)
 
 

@@ -39,7 +39,7 @@ class Plan(Settings):
     model_config = ConfigDict(extra="allow")
 
     version: Literal[1] = 1
-    task: str
+    task: Annotated[str, _fold]
     rounds: int = Field(default=10, ge=1, le=MAX_ROUNDS)
     min_sites: int = Field(default=2, ge=2, le=MAX_SITES)
     deadline: str = "7d"

@@ -95,8 +95,7 @@ class Study:
 
     def sections(self, defaults: Changes | None = None) -> dict[str, Any]:
         """How every site reads its data."""
-        text = settings.edit(settings.dump({}), defaults or {})
-        sections = settings.parse_mapping(settings.edit(text, self.site_changes), "--site-set")
+        sections = settings.nested(self.site_changes, settings.nested(defaults or {}))
         check_sections(sections, "--site-set")
         return sections
 

@@ -147,6 +147,12 @@ def test_reading_epsilon_changes_nothing(world):
     assert snapshot(world.root) == before
 
 
+def test_a_model_that_has_not_trained_makes_no_predictions(world):
+    data = world.play().root / "data" / "north.csv"
+    assert "not been trained" in world.error("north", "predict", data, "--out", "out.csv", code=75)
+    assert "after 1 of 3 rounds" in world.play().run("north", "predict", data, "--out", "out.csv").stderr
+
+
 def test_an_export_predicts_with_no_workspace(world, tmp_path):
     world.finish().run("north", "export", tmp_path / "model.safetensors")
     blind = write_data(tmp_path / "blind.csv", 50, seed=99)
