@@ -11,7 +11,6 @@ import numpy as np
 
 from fedrock.bundle import arrays
 from fedrock.federation.local import Federation
-from fedrock.federation.models import Model
 from fedrock.federation.task import Local
 from fedrock.porosity.seismic.synthetic import Institution, generate
 
@@ -33,9 +32,13 @@ def first_round(root, institution, changes):
     return federation
 
 
-def weight_bytes(federation):
-    model = Model.from_workspace(federation.server.root)
-    return sum(4 * weights.size for weights in model.task.resnet.weights(model.state).values())
+def pruned_sizes(federation):
+    """The bytes of the float32 weights, and of a bundle in a round whose mask uses all that it may."""
+    server = federation.server
+    network, state = server.draft_task().resnet, server.state(server.opened(1))
+    unused = network.pruning(state).budget - sum(slot.piece.size for slot in network.slots(state))
+    sent = federation.sites["timed"].summaries()[-1].bytes
+    return sum(4 * weights.size for weights in network.weights(state).values()), sent + 2 * unused
 
 
 def sum_error(federation):
@@ -54,9 +57,8 @@ def sum_error(federation):
 def measure(root, paillier):
     figures = {}
     for name, size in (("resnet18", RESNET_18), ("default", {})):
-        pruned = first_round(root / name, SMALL, size | PRUNED)
-        sent = pruned.sites["timed"].summaries()[-1].bytes
-        figures |= {f"{name}_pruned_bundle_bytes": sent, f"{name}_times_smaller": weight_bytes(pruned) / sent}
+        weights, bundle = pruned_sizes(first_round(root / name, SMALL, size | PRUNED))
+        figures |= {f"{name}_pruned_bundle_bytes": bundle, f"{name}_times_smaller": weights / bundle}
     if paillier:
         federation = first_round(root / "paillier", SMALL, RESNET_18 | PRUNED | {"encryption": "paillier"})
         site, server = federation.sites["timed"].summaries()[-1], federation.server.summaries()[-1]

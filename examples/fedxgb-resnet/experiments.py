@@ -24,6 +24,7 @@ class Study:
     def __init__(self, folder, seed, wells):
         self.folder, self.seed, self.wells = folder, seed, wells
         self.sites = self.generate("sites", INSTITUTIONS)
+        self.together = {"pooled": Local(tuple(path for site in self.sites.values() for path in site.data))}
         (self.blind,) = self.generate("blind", {"blind": BLIND}).values()
 
     def generate(self, folder, institutions):
@@ -36,7 +37,9 @@ class Study:
 
     def task(self, changes):
         noise = {} if "privacy.epsilon" in changes else {"privacy": "off"}
-        return load_task(load_plan("fedxgb-resnet", {"seed": self.seed, **noise, **changes}))
+        return load_task(
+            load_plan("fedxgb-resnet", {"seed": self.seed, "fusion": "gated", **noise, **changes})
+        )
 
     def train(self, changes, sites=None):
         task = self.task(changes)
@@ -57,8 +60,7 @@ class Study:
         yield "water-only wells", self.score({}, state, wet)
 
     def pooled(self):
-        together = Local(tuple(path for site in self.sites.values() for path in site.data))
-        yield "pooled", self.score({}, self.train({}, {"pooled": together}))
+        yield "pooled", self.score({}, self.train({}, self.together))
         for name, site in self.sites.items():
             yield f"{name} alone", self.score({}, self.train({}, {name: site}))
 
@@ -72,6 +74,12 @@ class Study:
             yield f"{fusion} weights", self.score({"fusion": fusion})
         yield "alignment on", self.score({"resnet.align": True})
         yield "pruning and 16 bits", self.score({"training.keep": 0.24, "training.bits": 16})
+
+    def ungated(self):
+        changes = {"fusion": "inverse-variance"}
+        yield "inverse-variance, pooled", self.score(changes, self.train(changes, self.together))
+        for epsilon in (3, 0.75):
+            yield f"inverse-variance, epsilon {epsilon}", self.score({**changes, "privacy.epsilon": epsilon})
 
     def unpaired(self):
         north, east, _ = INSTITUTIONS.values()
@@ -100,7 +108,7 @@ class Study:
 
 
 def main():
-    names = ["fused", "pooled", "baselines", "ablations", "unpaired", "shift", "depth", "epsilon"]
+    names = ["fused", "pooled", "baselines", "ablations", "ungated", "unpaired", "shift", "depth", "epsilon"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])

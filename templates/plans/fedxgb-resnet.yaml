@@ -2,7 +2,7 @@
 version: 1
 task: fedxgb-resnet
 
-rounds: 9             # After the survey. A quarter train the gate, the last calibrates, the rest the branches.
+rounds: 9             # After the survey. The last calibrates the intervals.
 min_sites: 2          # No round is merged from fewer.
 deadline: 7d          # After this a site is shown as overdue.
 encryption: hpke      # Or paillier, which is slow for a large network.
@@ -16,7 +16,7 @@ label: PHIF
 features: [DTC, DTS, CALI, DEN, GR, NEU, RDEP, YM]
 drop: []              # Features to leave out.
 interval: 0.9         # The share of true values that `lower` and `upper` should enclose.
-fusion: gated         # Or inverse-variance, which needs no site with both logs and seismic; or fixed.
+fusion: inverse-variance  # Or fixed; or gated, whose gate takes a quarter of the rounds from the branches.
 
 trees:                # As in docs/well-logs.md.
   depth: 6
@@ -44,7 +44,7 @@ training:             # Of the ResNet; the keys are those of docs/own-model.md.
   keep: 1             # With 0.24 and 16 bits the network's update is 8 times smaller.
   bits: 32
 
-gate:
+gate:                 # Only with `fusion: gated`.
   batch: 256
   epochs: 5
   learning_rate: 0.015

@@ -74,10 +74,11 @@ class Learning:
 
     def personalize(self, state: State, epochs: float) -> State:
         """The network, and then the gate that reads it."""
-        for part, trainer in ((SEISMIC, self.resnet), (PAIRS, self.gate)):
-            if part in self.counts() and self._task.has(state, part):
-                state = trainer(Model(self._task, state)).personalize(state, epochs)
-        return state
+        state = self.resnet(Model(self._task, state)).personalize(state, epochs)
+        model = Model(self._task, state)
+        return (
+            self.gate(model).personalize(state, epochs) if model.gated and PAIRS in self.counts() else state
+        )
 
     @cached_property
     def _trees(self) -> Rows:

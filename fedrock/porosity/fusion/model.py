@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedrock.boosting.rows import Rows
+from fedrock.boosting.rows import Rows, gap_errors
 from fedrock.boosting.settings import Floats
 from fedrock.errors import DataError
 from fedrock.federation.task import Arrays, State
@@ -71,6 +71,10 @@ class Model:
     def gate(self) -> nn.Module:
         return modules.load(self.task.gate, build_gate(self.task.settings), self.state)
 
+    @property
+    def gated(self) -> bool:
+        return bool(self.task.gate_steps) and self.task.has(self.state, PAIRS)
+
     def require_gain(self, patches: Patches, source: object) -> None:
         """Amplitudes on another scale would give a porosity that looks plausible and is wrong."""
         levels = loudness(patches)
@@ -117,7 +121,7 @@ class Model:
         fused = np.where(found.share == 1, found.trees, found.network)
         if not len(found.pairs):
             return fused
-        if self.task.gate_steps and self.task.has(self.state, PAIRS):
+        if self.gated:
             with torch.no_grad():
                 both = self.gate(*modules.place(found.gate_inputs, next(self.gate.parameters())))
         else:
@@ -132,16 +136,23 @@ class Model:
         ]
         parts = [(self.fuse(own), own.share, own.trees, own.network) for own in map(self.branches, chunks)]
         fused, share, trees, network = map(np.concatenate, zip(*parts, strict=True))
+        gaps = np.zeros(len(fused))
+        if share.any():  # A curve that training always had and this row lacks widens its interval.
+            gaps = (share > 0) * (
+                np.isnan(data.logs.features) @ gap_errors(self.task.trees, self.state, level)
+            )
         return {
-            **self.with_interval(fused, share, level),
+            **self.with_interval(fused, share, level, gaps),
             "trees": trees.round(6),
             "network": network.round(6),
         }
 
-    def with_interval(self, fused: Floats, share: Floats, level: float) -> Arrays:
+    def with_interval(self, fused: Floats, share: Floats, level: float, gaps: Floats | float = 0) -> Arrays:
         """A row with nothing to go on gets the mean, and the label's whole range."""
         blank = np.isnan(fused)
-        width = np.where(blank, np.inf, self.task.errors.half_widths(self.state, share, level))
+        width = np.where(
+            blank, np.inf, np.hypot(self.task.errors.half_widths(self.state, share, level), gaps)
+        )
         fused = np.where(blank, self._mean, fused)
         columns = {"prediction": fused, "lower": fused - width, "upper": fused + width}
         return {name: self._bounded(values).round(6) for name, values in columns.items()}

@@ -32,5 +32,5 @@ class FusionSettings(WellLogSettings):
     patch: PatchShape = PatchShape()
     resnet: ResNetSettings = ResNetSettings()
     training: TrainingByWell = TrainingByWell()
-    fusion: Literal["gated", "inverse-variance", "fixed"] = "gated"
+    fusion: Literal["gated", "inverse-variance", "fixed"] = "inverse-variance"
     gate: TrainingByWell = TrainingByWell()

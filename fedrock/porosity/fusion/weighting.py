@@ -13,6 +13,7 @@ from fedrock.porosity.fusion.settings import LOGS, PAIRS, SEISMIC
 SMALL = 1e-8
 MIN_SIGNAL = 60  # Records for each unit of noise in a bin: coverage is then known to about 3 points.
 _LEVEL = 0.9  # A variance is read from the interval of this level.
+_TESTED = "errors.network.tested"  # Whether any site held out a patch.
 _SPREAD_LIMITS = (0.1, 5.0)
 
 
@@ -52,6 +53,9 @@ class Errors:
                     name: histogram.denoise(total),
                     f"{name}.noise": np.array(total.sigma.get(name, 0.0)),
                 }
+        if (name := self.network.name) in total.values:
+            floor = 2.5 * total.sigma.get(name, 0.0) * BINS**0.5
+            found[_TESTED] = np.array(total.values[name].sum() > floor, np.float64)
         return found
 
     def weights(self, state: State, spread: Floats, label: float) -> tuple[Floats, Floats]:
@@ -60,10 +64,13 @@ class Errors:
         Augmentation and dropout show where the network is less sure than usual, but understate its error
         severalfold. So the measured error sets the level, and the spread moves half of it.
         """
+        if not state.get(_TESTED, 0):
+            # On a new well a network can be worse than the mean, so one never tried there gets no say.
+            return np.ones_like(spread), np.ones_like(spread)
         usual = _quantile(self.spread, state, 0.5) ** 2
         relative = np.clip(spread / usual, *_SPREAD_LIMITS) if usual > 0 else np.ones_like(spread)
         widths = np.array([_quantile(histogram, state, _LEVEL) for histogram in (self.trees, self.network)])
-        # A branch that could not be measured is taken to be no better than the mean.
+        # A branch whose errors are lost in the noise is taken to be no better than the mean.
         trees, network = np.nan_to_num((widths / NormalDist().inv_cdf((1 + _LEVEL) / 2)) ** 2, nan=label)
         unstretched = np.isnan(widths).any()
         return inverse_variance(trees, network * (1 + relative) / 2, np.inf if unstretched else label)

@@ -61,8 +61,14 @@ class FusionWorker(TeamWorker):
             *data.untied,
             f"Held out, to weigh the branches and calibrate the intervals: {', '.join(held) or 'no well'}.",
         ]
+        if SEISMIC in counts and not (data.imaged & self._held).any():
+            notes.append(
+                "No patch is held out here. If no site holds one out, the logs alone predict at wells."
+            )
         if PAIRS not in counts:
-            notes.append("No record here has both logs and seismic, so this site does not train the gate.")
+            notes.append(
+                "No record here has both logs and seismic, so only other sites can test their fusion."
+            )
         return DataCheck(counts, notes)
 
     def counts(self) -> Mapping[str, int]:

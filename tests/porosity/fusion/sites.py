@@ -13,6 +13,7 @@ from fedrock.porosity.seismic.synthetic import Institution, generate
 SMALL = {
     "privacy": "off",
     "rounds": 5,
+    "fusion": "gated",
     "resnet.width": 4,
     "resnet.stages": [1, 1],
     "training.batch": 32,

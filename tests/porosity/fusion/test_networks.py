@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from fedrock.federation.task import Total
 from fedrock.porosity.fusion import alignment, inference
 from fedrock.porosity.fusion.gate import Gate
 from fedrock.porosity.fusion.resnet import ResNet
@@ -69,12 +70,16 @@ def test_an_untrained_gate_is_the_inverse_variance_blend():
 
 
 def measured(errors, noise=0.0, **sizes):
-    draws, state = np.random.default_rng(0).standard_normal(5000), dict(errors.start())
-    for name, size in sizes.items():
-        histogram = getattr(errors, name)
-        state[histogram.name] = np.append(0, np.cumsum(histogram.count(size * draws)))
-        state[f"{histogram.name}.noise"] = np.array(noise if name != "trees" else 0)
-    return state
+    draws, histograms = np.random.default_rng(0).standard_normal(5000), vars(errors)
+    counts = {histograms[name].name: histograms[name].count(size * draws) for name, size in sizes.items()}
+    sigma = {name: noise for name in counts if name != errors.trees.name}
+    return errors.start() | errors.advance(Total(counts, sigma, {}, {}))
+
+
+def test_a_network_never_tried_on_a_held_out_well_gets_no_weight():
+    errors = Errors.within(0.5)
+    share, stretch = errors.weights(measured(errors, trees=0.05, network=np.nan), np.ones(1), label=0.003)
+    assert (share[0], stretch[0]) == (1, 1)
 
 
 def test_the_surer_branch_gets_the_larger_weight():
