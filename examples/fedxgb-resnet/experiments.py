@@ -37,9 +37,7 @@ class Study:
 
     def task(self, changes):
         noise = {} if "privacy.epsilon" in changes else {"privacy": "off"}
-        return load_task(
-            load_plan("fedxgb-resnet", {"seed": self.seed, "fusion": "gated", **noise, **changes})
-        )
+        return load_task(load_plan("fedxgb-resnet", {"seed": self.seed, **noise, **changes}))
 
     def train(self, changes, sites=None):
         task = self.task(changes)
@@ -70,24 +68,20 @@ class Study:
             yield name, {"r2": task.worker(self.blind).score(predictions)["r2"]}
 
     def ablations(self):
-        for fusion in ("inverse-variance", "fixed"):
-            yield f"{fusion} weights", self.score({"fusion": fusion})
+        yield "fixed weights", self.score({"fusion": "fixed"})
         yield "alignment on", self.score({"resnet.align": True})
         yield "pruning and 16 bits", self.score({"training.keep": 0.24, "training.bits": 16})
 
-    def ungated(self):
-        changes = {"fusion": "inverse-variance"}
-        yield "inverse-variance, pooled", self.score(changes, self.train(changes, self.together))
-        for epsilon in (3, 0.75):
-            yield f"inverse-variance, epsilon {epsilon}", self.score({**changes, "privacy.epsilon": epsilon})
+    def gated(self):
+        yield "gate on", self.score({"fusion": "gated"})
+        yield "gate on, epsilon 3", self.score({"fusion": "gated", "privacy.epsilon": 3})
 
     def unpaired(self):
         north, east, _ = INSTITUTIONS.values()
         sites = self.generate(
             "apart", {"north": replace(north, curves=()), "east": replace(east, seismic=False)}
         )
-        changes = {"fusion": "inverse-variance"}
-        yield "one site's seismic, another's logs", self.score(changes, self.train(changes, sites))
+        yield "one site's seismic, another's logs", self.score({}, self.train({}, sites))
 
     def shift(self):
         for alpha in (0, 0.5, 1):
@@ -108,7 +102,7 @@ class Study:
 
 
 def main():
-    names = ["fused", "pooled", "baselines", "ablations", "ungated", "unpaired", "shift", "depth", "epsilon"]
+    names = ["fused", "pooled", "baselines", "ablations", "gated", "unpaired", "shift", "depth", "epsilon"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
