@@ -88,6 +88,13 @@ def test_every_link_between_pages_leads_somewhere():
                 )
 
 
+def test_every_module_named_beside_the_papers_exists():
+    modules = re.findall(r"`(\w+/[\w/]*)`", (ROOT / "docs" / "papers.md").read_text())
+    assert modules
+    for path in (ROOT / "fedrock" / module for module in modules):
+        assert path.is_dir() or path.with_suffix(".py").exists(), path
+
+
 def test_the_shell_completes_commands(fedrock):
     asked = {"_FEDROCK_COMPLETE": "bash_complete", "COMP_WORDS": "fedrock server ag", "COMP_CWORD": "2"}
     assert fedrock(env=os.environ | asked).stdout.split() == ["plain,aggregate"]
