@@ -55,4 +55,4 @@ def report(figures: Mapping[str, float], as_json: bool) -> None:
         print(json.dumps(figures))
         return
     for name, value in figures.items():
-        print(f"{name:<48}{value:,.4g}")
+        print(f"{name:<48} {value:,.4g}")
