@@ -67,8 +67,8 @@ def _changes(settings: PermeabilitySettings) -> dict[str, object]:
         return {}
     return {
         "rounds": 3,
-        "msnet": {"scales": 3, "filters": 2},
+        "msnet": {"scales": 3, "filters": 2, "variance_floor": 10},
         "gates.max_crossover_saturation": None,
-        "training.epochs": 2,
-        "training.learning_rate": 1e-3,
+        "training.epochs": 3,
+        "training.learning_rate": 3e-3,
     }
