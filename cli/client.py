@@ -18,6 +18,7 @@ from fedrock.cli.output import (
     say,
     set_option,
 )
+from fedrock.cli.rock_options import image_options
 from fedrock.errors import UsageError
 from fedrock.federation import approval, messages
 from fedrock.federation.site import Commitment, Site
@@ -42,6 +43,7 @@ client.add_command(client_assess, "assess")
 @click.option("--model", type=EXISTING_FILE, help="The reviewed model file, if the plan has one.")
 @click.option("--ledger", type=EXISTING_FILE, help="Continue another workspace's ledger on the same data.")
 @set_option
+@image_options("changes")
 @passphrase_option
 @json_option
 def init(folder: Path, name: str, data: tuple[Path, ...], as_json: bool, **options: Any) -> None:

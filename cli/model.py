@@ -7,6 +7,7 @@ from typing import Any, get_args
 import click
 
 from fedrock.cli.output import ANY_PATH, EXISTING, EXISTING_FILE, emit, json_option, set_option, table
+from fedrock.cli.rock_options import image_options
 from fedrock.errors import UsageError
 from fedrock.federation import worth
 from fedrock.federation.models import Kind, Model
@@ -20,7 +21,7 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
         "--model", type=EXISTING_FILE, metavar="EXPORT", help="Use an export, not a workspace."
     )
     code = click.option("--code", type=EXISTING_FILE, help="The export's model file, if it is not beside it.")
-    return exported(code(use_option(set_option(json_option(command)))))
+    return exported(code(use_option(set_option(image_options("changes")(json_option(command))))))
 
 
 @click.command()

@@ -31,10 +31,10 @@ def _passphrase(_ctx: click.Context, _param: click.Parameter, wanted: bool) -> s
     return str(click.prompt("Passphrase for the keys", hide_input=True, confirmation_prompt=True, err=True))
 
 
-def _changes(_ctx: click.Context, _param: click.Parameter, assignments: tuple[str, ...]) -> dict[str, Any]:
+def assignments(_ctx: click.Context, _param: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
     from fedrock.settings import parse_assignment
 
-    return dict(map(parse_assignment, assignments))
+    return dict(map(parse_assignment, given))
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -49,7 +49,7 @@ set_option = click.option(
     "changes",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_changes,
+    callback=assignments,
     help="Set a dotted key to a YAML value.",
 )
 

@@ -1,4 +1,4 @@
-"""The options and the output that the `rock` commands share."""
+"""The options and the output of the commands that read rock images."""
 
 import dataclasses
 import functools
@@ -35,9 +35,10 @@ def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
-_reading = _options(
-    click.argument("paths", nargs=-1, type=ANY_PATH),
-    click.option("--pore-label", type=int, multiple=True, help="The stored value of pore; may be repeated."),
+_image = _options(
+    click.option(
+        "--pore-label", type=int, multiple=True, help="The value of pore in a rock image; may be repeated."
+    ),
     click.option(
         "--voxel-length",
         metavar="MICRONS",
@@ -47,6 +48,10 @@ _reading = _options(
         "--shape", type=int, nargs=3, metavar="Z Y X", help="Slices, rows and columns of a raw file."
     ),
     click.option("--dataset", metavar="NAME", help="The array to read in a MATLAB or HDF5 file."),
+)
+_reading = _options(
+    click.argument("paths", nargs=-1, type=ANY_PATH),
+    _image,
     click.option("--plan", metavar="NAME|FILE", help="Take the gates and flow conditions from this plan."),
     click.option(
         "--axis", type=click.IntRange(0, 2), help="The axis of flow.  [default: 0, across the slices]"
@@ -71,6 +76,25 @@ spreading = _options(
 formats = _options(
     json_option, click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
 )
+
+
+def image_options(into: str) -> Callable[[Command], Command]:
+    """Let a command for any task take the options that an error about an image names.
+
+    They join its changes to the site's settings, which are in the parameter `into`.
+    """
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**options: Any) -> None:
+            for name in ("pore_label", "voxel_length", "shape", "dataset"):
+                if value := options.pop(name):
+                    options[into][f"rock.{name}"] = plain(value)
+            command(**options)
+
+        return _image(run)
+
+    return decorate
 
 
 def samples(command: Command) -> Command:

@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fedrock.cli.output import ANY_PATH, EXISTING, EXISTING_FILE, emit, json_option, set_option, table
+from fedrock.cli.output import (
+    ANY_PATH,
+    EXISTING,
+    EXISTING_FILE,
+    assignments,
+    emit,
+    json_option,
+    set_option,
+    table,
+)
+from fedrock.cli.rock_options import image_options
 from fedrock.errors import UsageError
 
 if TYPE_CHECKING:
@@ -46,8 +56,14 @@ def demo(template: str, out: Path, changes: dict[str, Any], as_json: bool) -> No
 @click.option("--weights", type=EXISTING_FILE, help="Start from these weights.")
 @set_option
 @click.option(
-    "--site-set", multiple=True, metavar="KEY=VALUE", help="How sites read data: rock.pore_label=0."
+    "--site-set",
+    "site_changes",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=assignments,
+    help="How sites read data: wells.nulls=-1.",
 )
+@image_options("site_changes")
 @click.option(
     "--split",
     "by",
@@ -68,7 +84,6 @@ def simulate(
     by: str | None,
     sites: int | None,
     alpha: float | None,
-    site_set: tuple[str, ...],
     sweep: tuple[str, ...],
     in_memory: bool,
     out: Path,
@@ -80,7 +95,7 @@ def simulate(
     DATA is a file or folder for each site, or one to split. Without it, the template's task generates some.
     Without --blind or --folds, a fifth of DATA is held out to judge the models.
     """
-    from fedrock.settings import parse_assignment, validate
+    from fedrock.settings import validate
     from fedrock.study.splits import Split
     from fedrock.study.study import Study, parse_sweeps
 
@@ -90,7 +105,6 @@ def simulate(
     given = {key: value for key, value in given.items() if value is not None}
     study = Study(
         split=validate(Split, given, "the split") if given else None,
-        site_changes=dict(map(parse_assignment, site_set)),
         sweep=parse_sweeps(sweep),
         bundles=not in_memory,
         **options,

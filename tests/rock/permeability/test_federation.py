@@ -1,14 +1,18 @@
+import csv
 import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import fedrock
 from fedrock.federation.local import Federation
+from fedrock.federation.models import Card
 from fedrock.federation.task import Local
 from fedrock.rock.permeability import demo
 from tests.harness import invoke
-from tests.rock.permeability.rocks import make_task, worker
+from tests.rock.permeability.rocks import blobs, make_task, worker
 
 
 def without(modules, code):
@@ -33,6 +37,23 @@ def test_the_default_template_runs_under_paillier_and_noise_and_its_export_needs
     judge, state = worker(task, sites["blind"]), task.load(export)
     assert task.network.weights(state)["head.weight"].all()
     assert scores["rmse"] == pytest.approx(judge.score(judge.predict(state, labelled=True))["rmse"])
+
+
+def test_predict_and_init_take_the_options_that_an_error_about_an_image_names(trained, tmp_path):
+    task, pore = make_task(), blobs(16, 5, 0.35, "blobs")
+    card = Card(plan=task.plan.model_dump(mode="json"), fingerprint="", round=2, steps=1, private=False)
+    (model := fedrock.Model(task, trained, card)).export(export := tmp_path / "model.safetensors")
+    np.where(pore, 0, 255).astype(np.uint8).tofile(image := tmp_path / "rock.raw")
+    stated = ["--pore-label", 0, "--shape", 16, 16, 16, "--voxel-length", 2]
+
+    invoke("predict", image, "--model", export, "--out", tmp_path / "k.csv", *stated)
+    invoke("client", "init", tmp_path / "site", "--name", "a", "--data", image, *stated)
+
+    (row,) = csv.DictReader((tmp_path / "k.csv").read_text().splitlines())
+    reader = model.reading({"rock": fedrock.Site(tmp_path / "site").settings.sections["rock"]})
+    assert float(row["prediction"]) == pytest.approx(reader.predict(image).columns["prediction"][0])
+    assert float(row["prediction_md"]) == pytest.approx(4 * 1013.25 * float(row["prediction"]), rel=1e-4)
+    assert float(row["prediction"]) > 0
 
 
 @pytest.mark.parametrize("template", ["permeability", "sca2024"])
