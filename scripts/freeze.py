@@ -52,7 +52,9 @@ def keep_data(root: Path, template: str, sample: Sample) -> None:
         lines = min(sample.blind.iterdir()).read_text().splitlines(keepends=True)
         (root / "data" / "blind" / "well.csv").write_text("".join(lines[:60]))
     if (blind := root / "data" / "blind").exists():
-        predictions = fedrock.Model.from_export(root / "export.safetensors").predict(blind).columns["prediction"]
+        predictions = (
+            fedrock.Model.from_export(root / "export.safetensors").predict(blind).columns["prediction"]
+        )
         (root / "predictions.txt").write_text("".join(f"{value}\n" for value in predictions))
 
 

@@ -4,6 +4,7 @@ A `Task` is the server half. It and its module import NumPy alone, so that a ser
 install. A `Worker` is the site half, which reads data and may import anything.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from fedrock.federation.plan import Plan
 from fedrock.privacy.mechanism import Mechanism
 from fedrock.records import write_csv
 from fedrock.settings import Settings, validate
+
+_NOT_CSV = re.compile(r"\.(h5|hdf5|json|las|mat|np[yz]|parquet|se?gy|tiff?|tsv|xlsx?)", re.IGNORECASE)
 
 S = TypeVar("S", bound=Settings)
 
@@ -150,6 +153,8 @@ class Worker(ABC):
 
     def write(self, state: State, out: Path) -> None:
         """Predict into a file. A task adds its field's formats here, chosen by the suffix of `out`."""
+        if _NOT_CSV.fullmatch(out.suffix):
+            raise UsageError(f"{out}: this task cannot write {out.suffix} files. Name a .csv file.")
         columns = self.predict(state).columns
         write_csv(out, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
 

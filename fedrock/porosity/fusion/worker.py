@@ -24,6 +24,7 @@ from fedrock.porosity.seismic.holdings import sort_files
 from fedrock.porosity.seismic.section import SeismicSection
 from fedrock.porosity.seismic.survey import Survey, open_survey
 from fedrock.porosity.wells import scores
+from fedrock.porosity.wells.output import write_las
 from fedrock.porosity.wells.section import WELLS_PER_HELD_OUT, WellsSection
 from fedrock.scores import regression
 
@@ -90,7 +91,7 @@ class FusionWorker(TeamWorker):
 
     def predict(self, state: State, *, labelled: bool = False) -> Predictions:
         model, level = Model(self.task, state), self.task.settings.interval
-        data = self.data if labelled else read_data(self.local, self.task.settings, labels=False)
+        data = self.data if labelled else self._unlabelled
         if data is None:
             return Predictions(
                 sections.columns(self._for_seismic(state), self._surveys(), self.seismic, level)
@@ -107,6 +108,11 @@ class FusionWorker(TeamWorker):
         return Predictions(columns, data.truth if labelled else None)
 
     def write(self, state: State, out: Path) -> None:
+        if out.suffix.lower() == ".las":
+            if self._unlabelled is None:
+                raise UsageError(f"{self._where} holds no well. Write a .sgy or .csv file.")
+            unit = self.task.settings.label_curve.unit
+            return write_las(out, self._unlabelled.logs, self.predict(state).columns, unit)
         if out.suffix.lower() not in (".sgy", ".segy"):
             return super().write(state, out)
         surveys = self._surveys()
@@ -152,6 +158,11 @@ class FusionWorker(TeamWorker):
     @property
     def _where(self) -> str:
         return ", ".join(map(str, self.local.data))
+
+    @cached_property
+    def _unlabelled(self) -> Data | None:
+        """None for seismic without wells or images."""
+        return read_data(self.local, self.task.settings, labels=False)
 
     @cached_property
     def _learning(self) -> Learning:

@@ -12,11 +12,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedrock.boosting.rows import Rows, gap_errors
-from fedrock.errors import DataError, UsageError
+from fedrock.errors import DataError
 from fedrock.federation.blocks import RECORDS
 from fedrock.federation.task import Catalogue, Contribution, DataCheck, Job, Local, Predictions, State, Worker
-from fedrock.porosity.wells import las, scores
+from fedrock.porosity.wells import scores
 from fedrock.porosity.wells.logs import Logs, read_logs
+from fedrock.porosity.wells.output import write_las
 from fedrock.porosity.wells.section import WellsSection
 from fedrock.porosity.wells.task import CALIBRATION, WellLogTask
 
@@ -104,16 +105,7 @@ class WellLogWorker(Worker):
         self._warn(state, logs)
         if out.suffix.lower() != ".las":
             return super().write(state, out)
-        if len({(origin.well, origin.depth_unit) for origin in logs.origins}) > 1:
-            raise UsageError(
-                f"{out}: a LAS file holds one well. Predict each on its own, or write a .csv file."
-            )
-        if np.isnan(logs.depth).any():
-            raise DataError(f"{out}: LAS needs a depth on every row of {self._where}. Write a .csv file.")
-        columns, (origin, *_) = self.predict(state).columns, logs.origins
-        curves = {name: columns[name] for name in ("prediction", "lower", "upper")}
-        unit = self.task.settings.label_curve.unit
-        return las.write(out, origin.well, logs.depth, origin.depth_unit, curves, unit)
+        return write_las(out, logs, self.predict(state).columns, self.task.settings.label_curve.unit)
 
     def catalogue(self) -> Catalogue:
         labels = np.where(self.logs.usable, self.logs.label, np.nan)

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import lasio
 import numpy as np
 import pytest
 
@@ -42,6 +43,19 @@ def test_with_one_modality_the_prediction_is_that_branchs(path, has, lacks):
     columns = worker(path).predict(trained("north", "south").state).columns
     assert np.array_equal(columns["prediction"], columns[has])
     assert np.isnan(columns[lacks]).all()
+
+
+def test_one_well_is_written_as_las_and_no_file_gets_another_formats_name(tmp_path):
+    state, own = trained("north", "south").state, worker("one")
+    own.write(state, tmp_path / "out.LAS")
+    written, columns = lasio.read(tmp_path / "out.LAS"), own.predict(state).columns
+    for name in ("prediction", "lower", "upper", "trees", "network"):
+        np.testing.assert_allclose(written[name.upper()], columns[name])
+    with pytest.raises(UsageError, match="holds no well"):
+        worker(next(folder("one").rglob("*.sgy"))).write(state, tmp_path / "line.las")
+    with pytest.raises(UsageError, match=r"cannot write \.xlsx"):
+        own.write(state, tmp_path / "out.xlsx")
+    assert [path.name for path in tmp_path.iterdir()] == ["out.LAS"]
 
 
 def test_without_pairs_the_branches_train_apart_and_inverse_variance_joins_them():
