@@ -1,7 +1,7 @@
 """One round of a large model, or of many sites, through real workspaces: the server's memory and time.
 
-The default is 1 million parameters from 100 sites. `--parameters 250000000 --sites 10` takes a quarter of an
-hour, 8 GB of memory and 40 GB of disk.
+The default is 1 million parameters from 100 sites. `--parameters 250000000 --sites 10` takes about ten
+minutes, 10 GB of memory and 40 GB of disk.
 """
 
 import math
