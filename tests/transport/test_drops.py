@@ -135,7 +135,9 @@ def test_a_link_in_a_shared_folder_is_neither_listed_nor_written_through(opened,
 @pytest.mark.parametrize("kind", ["sftp", "scp"])
 @pytest.mark.parametrize("direction", ["up", "down"])
 def test_a_cut_connection_is_made_again_and_carries_only_the_rest(kind, direction, serve, remote, source):
-    with closing(Wire(serve(kind).port, 2_500_000)) as wire:
+    # What was in flight may be lost, so the cut comes well after SSH's window of 8 MiB.
+    source.write_bytes(content := CONTENT * 8)
+    with closing(Wire(serve(kind).port, 20_000_000)) as wire:
         pin = source.with_name("known")
         pin.write_text("* " + (serve(kind).home / "ed25519.pub").read_text())
         settings = serve(kind).settings(remote, wire.port, retries=1, known_hosts=pin)
@@ -144,10 +146,10 @@ def test_a_cut_connection_is_made_again_and_carries_only_the_rest(kind, directio
                 line.attempt(lambda drop: send(drop, source))
             else:
                 source.rename(remote / source.name)
-                line.attempt(lambda drop: download(drop, Entry(source.name, len(CONTENT), 0), source))
-    assert (remote / source.name).read_bytes() == source.read_bytes() == CONTENT
+                line.attempt(lambda drop: download(drop, Entry(source.name, len(content), 0), source))
+    assert (remote / source.name).read_bytes() == source.read_bytes() == content
     assert len(wire.carried) == 2
-    assert wire.carried[1] < len(CONTENT)
+    assert wire.carried[1] < len(content)
 
 
 @pytest.mark.parametrize("kind", ["sftp", "scp", "ftps"])
