@@ -1,5 +1,6 @@
 """Writes that survive a crash: a file is either whole under its name, or absent."""
 
+import errno
 import filecmp
 import hashlib
 import os
@@ -14,6 +15,9 @@ PARTIAL_SUFFIX = ".part"
 @contextmanager
 def atomic(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yield a temporary path to fill, which then durably replaces `path`."""
+    # The rename would put a plain file in the place of a pipe, or of a link such as /dev/stdout.
+    if (path.exists() and not path.is_file()) or path.parent == Path("/dev"):
+        raise OSError(errno.EINVAL, "This is a folder or a device. Name a file to write", str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
